@@ -1,0 +1,52 @@
+# Finds MLIR and defines the functions that declare bfp's libraries.
+
+find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+if(NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR
+    "bfp needs MLIR 22, but ${MLIR_DIR} holds ${LLVM_PACKAGE_VERSION}; set MLIR_DIR")
+endif()
+list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+include(TableGen)
+include(AddLLVM)
+include(AddMLIR)
+
+# TableGen takes its search path from the directory, not from a target.
+include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS}
+                    ${PROJECT_BINARY_DIR}/include)
+include_directories(${PROJECT_SOURCE_DIR}/include)
+
+# Everything that TableGen writes.
+add_custom_target(bfp-generated)
+
+# bfp_tablegen(<file.td> <output> <flags> [<output> <flags>]...)
+function(bfp_tablegen source)
+  set(LLVM_TARGET_DEFINITIONS ${source})
+  while(ARGN)
+    list(POP_FRONT ARGN output flags)
+    separate_arguments(flags)
+    mlir_tablegen(${output} ${flags})
+  endwhile()
+  string(MAKE_C_IDENTIFIER "bfp_${source}" target)
+  add_custom_target(${target} DEPENDS ${TABLEGEN_OUTPUT})
+  add_dependencies(bfp-generated ${target})
+endfunction()
+
+# Gives a target the project's flags and the shared MLIR and LLVM. Their
+# component targets would add static copies, which crash beside the shared ones.
+function(bfp_configure_target name)
+  add_dependencies(${name} bfp-generated)
+  target_link_libraries(${name} PUBLIC MLIR LLVM)
+  # The reference codec must round after every operation, as kernels do.
+  target_compile_options(${name} PRIVATE
+    -Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
+    -ffp-contract=off)
+endfunction()
+
+# bfp_add_library(<name> <source>... [LINK <library>...])
+function(bfp_add_library name)
+  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  bfp_configure_target(${name})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/lib)
+  target_link_libraries(${name} PUBLIC ${ARG_LINK})
+endfunction()

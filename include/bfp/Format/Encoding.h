@@ -1,0 +1,73 @@
+// An encoding says which number a pattern of bits (a code) stands for. Elements,
+// scales and dense floats are all rows of one table.
+//
+// E2M1 has 4 bits, 1 of them mantissa, and bias 1: the code 0b1011 is
+// -(1 + 1/2) * 2^(1 - 1) = -1.5.
+
+#ifndef BFP_FORMAT_ENCODING_H
+#define BFP_FORMAT_ENCODING_H
+
+#include "mlir/Support/LLVM.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/StringRef.h"
+
+#include <cstdint>
+
+namespace mlir::bfp {
+
+struct Encoding {
+  enum class Kind : uint8_t {
+    /// Sign, exponent and mantissa, with subnormals.
+    Float,
+    /// Two's complement, times 2^-mantissaBits.
+    Integer,
+    /// An unsigned exponent alone: 2^(code - bias).
+    PowerOfTwo,
+  };
+  enum class Specials : uint8_t {
+    None,
+    /// The magnitude with all bits set is NaN.
+    Nan,
+    /// The top exponent holds infinity and the NaNs.
+    Ieee,
+  };
+  enum Role : uint8_t { Element = 1, Scale = 2, Dense = 4 };
+
+  StringLiteral name;
+  Kind kind;
+  int bits;
+  int mantissaBits;
+  int bias;
+  Specials specials;
+  unsigned roles;
+
+  /// Returns null if no row has this name, in any letter case.
+  static const Encoding *lookup(StringRef name);
+  static ArrayRef<Encoding> getAll();
+  static const Encoding &getF32();
+  static const Encoding &getBF16();
+  static const Encoding &getF16();
+
+  bool isInteger() const { return kind == Kind::Integer; }
+  bool isPowerOfTwo() const { return kind == Kind::PowerOfTwo; }
+  bool hasNan() const { return specials != Specials::None; }
+
+  /// The value of a code. Exact.
+  double decode(uint32_t code) const;
+
+  /// The code of the largest finite value.
+  uint32_t getLargestCode() const;
+  /// The positive quiet NaN that quantization writes. Requires `hasNan()`.
+  uint32_t getNanCode() const;
+  double getLargest() const { return decode(getLargestCode()); }
+  /// The least positive value. Every value is a multiple of it.
+  double getUnit() const { return decode(isPowerOfTwo() ? 0 : 1); }
+  /// floor(log2(largest)), the OCP's "emax".
+  int getMaxExponent() const;
+  /// How many significant bits a value can have.
+  int getPrecision() const { return mantissaBits + 1; }
+};
+
+} // namespace mlir::bfp
+
+#endif // BFP_FORMAT_ENCODING_H

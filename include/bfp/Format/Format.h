@@ -1,0 +1,59 @@
+// A format describes a block-scaled number system by its properties. A name is
+// only a row in a table, and code never branches on one.
+//
+// NVFP4 is {element e2m1, block [16], scale e4m3, a tensor scale}: a value is
+// (scale * element) * tensor scale.
+
+#ifndef BFP_FORMAT_FORMAT_H
+#define BFP_FORMAT_FORMAT_H
+
+#include "bfp/Format/Encoding.h"
+#include "mlir/IR/BuiltinAttributes.h"
+#include "mlir/IR/OpImplementation.h"
+#include "llvm/ADT/Hashing.h"
+#include "llvm/ADT/SmallVector.h"
+#include "llvm/Support/Error.h"
+
+#include "bfp/Format/Rules.h.inc"
+
+#include <optional>
+#include <string>
+
+namespace mlir::bfp {
+
+struct Format {
+  const Encoding *element = nullptr;
+  /// The block's extent along each blocked axis.
+  SmallVector<int64_t, 2> block;
+  const Encoding *scale = nullptr;
+  /// Whether one f32 multiplies the whole tensor.
+  bool hasTensorScale = false;
+
+  static constexpr int64_t kMinBlockSize = 8;
+  static constexpr int64_t kMaxBlockSize = 128;
+
+  /// Finds a name or an alias in any letter case. The error suggests the
+  /// nearest name.
+  static llvm::Expected<Format> lookup(StringRef name);
+  /// Every name, without aliases.
+  static SmallVector<StringRef> getNames();
+  /// This format's name, if it has one.
+  std::optional<StringRef> getName() const;
+
+  /// Explains the first property that is out of range.
+  llvm::Error verify() const;
+
+  /// The number of elements that share a scale.
+  int64_t getBlockSize() const;
+  ScaleRule getDefaultRule() const;
+  /// Explains why `rule` cannot compute this format's scales, if it cannot.
+  llvm::Error verifyRule(ScaleRule rule) const;
+
+  bool operator==(const Format &) const = default;
+};
+
+llvm::hash_code hash_value(const Format &format);
+
+} // namespace mlir::bfp
+
+#endif // BFP_FORMAT_FORMAT_H

@@ -1,0 +1,88 @@
+// Storage knows which buffers (parts) make up a block-scaled tensor, their
+// shapes, and where each code lies. Nothing else does.
+//
+// A canonical 3x70 MXFP4 tensor has the parts codes [3, 35] and scales [3, 3].
+// In panels of 16 they are codes [1, 3, 256] and scales [1, 3, 16].
+
+#ifndef BFP_LAYOUT_STORAGE_H
+#define BFP_LAYOUT_STORAGE_H
+
+#include "bfp/Format/Format.h"
+
+namespace mlir::bfp {
+
+/// How parts are arranged in memory.
+///
+/// Panels serve the CPU's matmul, which keeps one output column in each 32-bit
+/// lane. Of the last two axes, the blocked one is the depth and the other holds
+/// the columns. A panel is `panelWidth` columns, stored as groups of 32 depth
+/// positions. A group is `bits` rows of one 32-bit word per column. Scales are
+/// [panel][block][column]. All padding is zero.
+struct Layout {
+  enum class Kind : uint8_t { Canonical, Panels };
+  Kind kind = Kind::Canonical;
+  int64_t panelWidth = 0;
+
+  static constexpr int64_t kGroupDepth = 32;
+
+  static Layout getPanels(int64_t width) { return {Kind::Panels, width}; }
+  bool isCanonical() const { return kind == Kind::Canonical; }
+  bool operator==(const Layout &) const = default;
+};
+
+llvm::hash_code hash_value(const Layout &layout);
+
+/// A run of a code's bits in one of its column's words.
+struct BitField {
+  int word, wordShift, codeShift, width;
+};
+
+/// Where the code at `depth` (0 to 31) lies in a panel's group.
+///
+/// Codes follow each other from the lowest bit up, as in a canonical row, except
+/// 6-bit ones, which would straddle bytes. Of each 16 of those, code 4i + j
+/// (i < 3) is the low 6 bits of byte j of word i, and the top 2 bits of that
+/// byte are bits 2i and 2i + 1 of code 12 + j.
+SmallVector<BitField, 3> getPanelFields(int bits, int depth);
+
+/// One dimension of a part: ceil(size of `axis` * multiplier / divisor) *
+/// `times`, or `times` alone if there is no axis.
+struct Extent {
+  std::optional<int64_t> axis;
+  int64_t multiplier = 1, divisor = 1, times = 1;
+
+  /// Dynamic if the size of `axis` is.
+  int64_t evaluate(ArrayRef<int64_t> shape) const;
+};
+
+struct Part {
+  enum class Kind : uint8_t { Codes, Scales, TensorScale };
+  Kind kind;
+  /// The float type of the part's items, or null if they are bytes.
+  const Encoding *floatType;
+  SmallVector<Extent> extents;
+
+  /// "codes", "scales" or "tensor_scale".
+  StringRef getName() const;
+  int64_t getItemBytes() const { return floatType ? floatType->bits / 8 : 1; }
+  SmallVector<int64_t> getShape(ArrayRef<int64_t> tensorShape) const;
+};
+
+struct Storage {
+  Format format;
+  int64_t rank;
+  int64_t axis;
+  Layout layout;
+
+  /// The block's extent along `dim`: 1 if that axis is not blocked.
+  int64_t getBlockExtent(int64_t dim) const;
+  /// In panels, the axis that holds the columns.
+  int64_t getColumnAxis() const { return 2 * rank - 3 - axis; }
+
+  /// Codes, then scales, then the tensor scale if the format has one.
+  SmallVector<Part, 3> getParts() const;
+};
+
+} // namespace mlir::bfp
+
+#endif // BFP_LAYOUT_STORAGE_H

@@ -1,0 +1,1 @@
+bfp_add_library(BfpTarget Atoms.cpp Target.cpp LINK BfpLayout)

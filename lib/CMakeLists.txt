@@ -1,0 +1,2 @@
+# Each library depends only on those above it.
+add_subdirectory(Emulator)

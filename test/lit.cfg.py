@@ -1,0 +1,19 @@
+# ruff: noqa: F821 (lit defines `config`)
+import os
+
+import lit.formats
+
+config.name = "bfp"
+config.test_format = lit.formats.ShTest(execute_external=False)
+config.suffixes = [".mlir", ".ll", ".test"]
+config.excludes = ["Inputs", "python"]
+config.test_source_root = os.path.dirname(__file__)
+
+config.environment["PATH"] = os.pathsep.join(
+    [config.bfp_tools_dir, config.llvm_tools_dir, os.environ["PATH"]]
+)
+config.substitutions += [
+    ("%cc", config.c_compiler),
+    ("%examples", os.path.join(config.bfp_source_dir, "examples")),
+    ("%llvm_lib", config.llvm_lib_dir),
+]

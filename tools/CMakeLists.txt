@@ -1,1 +1,2 @@
 
+add_subdirectory(bfp-emulate)

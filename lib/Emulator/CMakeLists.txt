@@ -1,1 +1,5 @@
-
+bfp_add_library(BfpEmulator
+  HostProgram.cpp
+  Portability.cpp
+  X86/Retarget.cpp
+  X86/StandIns.cpp)

@@ -1,0 +1,64 @@
+"""Runs LLVM IR under bfp-emulate, on NumPy arrays."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+REPOSITORY = Path(__file__).resolve().parents[3]
+TOOLS = Path(os.environ.get("BFP_TOOLS_DIR", REPOSITORY / "build" / "bin"))
+
+BF16 = ml_dtypes.bfloat16
+FLOAT_NAMES = {"float16": "half", "bfloat16": "bfloat", "float32": "float", "float64": "double"}
+
+
+class EmulatorError(Exception):
+    """What bfp-emulate said when it refused or stopped a program."""
+
+
+def emulate(ir: str, arguments: Sequence[np.ndarray | int], *options: str) -> str:
+    """Runs a function, updates the arrays in place and returns what the tool printed."""
+    with tempfile.TemporaryDirectory() as folder:
+        words = []
+        for index, argument in enumerate(arguments):
+            if isinstance(argument, np.ndarray):
+                words.append(f"{folder}/{index}.bin")
+                Path(words[-1]).write_bytes(argument.tobytes())
+            else:
+                words.append(str(argument))
+        command = [str(TOOLS / "bfp-emulate"), *options, "--", "-", *words]
+        process = subprocess.run(command, input=ir, capture_output=True, text=True, check=False)
+        assert process.returncode in (0, 1), process.stderr
+        if process.returncode:
+            raise EmulatorError(process.stderr)
+        for word, argument in zip(words, arguments, strict=True):
+            if isinstance(argument, np.ndarray):
+                argument[...] = np.fromfile(word, argument.dtype).reshape(argument.shape)
+        return process.stdout
+
+
+def row_type(array: np.ndarray) -> str:
+    """The LLVM type of one row: a scalar for a 1-D array and a vector for a 2-D one."""
+    scalar = FLOAT_NAMES.get(array.dtype.name, f"i{8 * array.itemsize}")
+    return scalar if array.ndim == 1 else f"<{array.shape[1]} x {scalar}>"
+
+
+def bits(array: np.ndarray) -> np.ndarray:
+    return array.view(f"u{array.itemsize}")
+
+
+def random_bits(rng: np.random.Generator, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    count = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return rng.integers(0, 256, count, np.uint8).view(dtype).reshape(shape)
+
+
+def assert_same_bits(actual: np.ndarray, expected: np.ndarray) -> None:
+    """Tells the two zeros apart, but takes any NaN for any other."""
+    assert actual.dtype == expected.dtype
+    with np.errstate(invalid="ignore"):
+        both_nan = np.isnan(actual) & np.isnan(expected)
+    np.testing.assert_array_equal(bits(actual)[~both_nan], bits(expected)[~both_nan])

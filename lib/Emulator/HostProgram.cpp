@@ -15,6 +15,41 @@ using emulator::makeError;
 
 constexpr StringLiteral kPackedSuffix = ".packed";
 
+/// The calls that a back end makes to round to bf16, which libgcc has only from
+/// version 13. A double is first rounded to odd, so that it rounds only once.
+constexpr StringLiteral kBf16Runtime = R"(
+  define bfloat @__truncsfbf2(float %x) {
+    %bits = bitcast float %x to i32
+    %high = lshr i32 %bits, 16
+    %odd = and i32 %high, 1
+    %bias = add i32 %odd, 32767
+    %sum = add i32 %bits, %bias
+    %rounded = lshr i32 %sum, 16
+    %quiet = or i32 %high, 64
+    %isNan = fcmp uno float %x, %x
+    %code = select i1 %isNan, i32 %quiet, i32 %rounded
+    %short = trunc i32 %code to i16
+    %result = bitcast i16 %short to bfloat
+    ret bfloat %result
+  }
+  define bfloat @__truncdfbf2(double %x) {
+    %near = fptrunc double %x to float
+    %back = fpext float %near to double
+    %size = call double @llvm.fabs(double %x)
+    %backSize = call double @llvm.fabs(double %back)
+    %isAbove = fcmp ogt double %backSize, %size
+    %isInexact = fcmp one double %back, %x
+    %excess = zext i1 %isAbove to i32
+    %sticky = zext i1 %isInexact to i32
+    %bits = bitcast float %near to i32
+    %cut = sub i32 %bits, %excess
+    %odd = or i32 %cut, %sticky
+    %single = bitcast i32 %odd to float
+    %result = call bfloat @__truncsfbf2(float %single)
+    ret bfloat %result
+  }
+)";
+
 static Error verify(const Module &module) {
   std::string problems;
   raw_string_ostream stream(problems);
@@ -73,15 +108,45 @@ static std::vector<size_t> emitPackedEntry(Function &function) {
   return parameterBytes;
 }
 
-static Expected<std::unique_ptr<orc::LLJIT>> createJit() {
-  InitializeNativeTarget();
-  InitializeNativeTargetAsmPrinter();
-  InitializeNativeTargetAsmParser();
+static Expected<orc::JITTargetMachineBuilder> describeHost() {
+  [[maybe_unused]] static const bool isInitialized =
+      !InitializeNativeTarget() && !InitializeNativeTargetAsmPrinter() &&
+      !InitializeNativeTargetAsmParser();
   auto machine = orc::JITTargetMachineBuilder::detectHost();
   if (!machine)
-    return machine.takeError();
+    return machine;
+  // Emulated code spends its time in models, so quick compiles matter more.
   machine->setCodeGenOptLevel(CodeGenOptLevel::None);
-  return orc::LLJITBuilder().setJITTargetMachineBuilder(*machine).create();
+  // With these, LLVM would narrow to bf16 by an instruction that flushes.
+  if (machine->getTargetTriple().isX86())
+    machine->addFeatures({"-avx512bf16", "-avxneconvert"});
+  return machine;
+}
+
+static Expected<std::unique_ptr<orc::LLJIT>> createJit() {
+  auto machine = describeHost();
+  if (!machine)
+    return machine.takeError();
+  auto jit = orc::LLJITBuilder().setJITTargetMachineBuilder(*machine).create();
+  if (!jit)
+    return jit;
+  OwnedModule runtime = cantFail(OwnedModule::parse(kBf16Runtime));
+  if (Error error = (*jit)->addIRModule(
+          {std::move(runtime.module), std::move(runtime.context)}))
+    return error;
+  return jit;
+}
+
+Error HostProgram::adoptHostLayout(Module &module) {
+  auto machine = describeHost();
+  if (!machine)
+    return machine.takeError();
+  auto layout = machine->getDefaultDataLayoutForTarget();
+  if (!layout)
+    return layout.takeError();
+  module.setTargetTriple(machine->getTargetTriple());
+  module.setDataLayout(*layout);
+  return Error::success();
 }
 
 HostProgram::HostProgram() = default;
@@ -96,8 +161,8 @@ HostProgram::compile(OwnedModule source, ArrayRef<std::string> entryNames) {
   if (Error error = createJit().moveInto(program->jit))
     return error;
   orc::LLJIT &jit = *program->jit;
-  module.setTargetTriple(jit.getTargetTriple());
-  module.setDataLayout(jit.getDataLayout());
+  if (Error error = adoptHostLayout(module))
+    return error;
 
   for (const std::string &name : entryNames) {
     Function *function = module.getFunction(name);

@@ -39,6 +39,9 @@ public:
     std::vector<size_t> parameterBytes;
   };
 
+  /// Gives `module` this machine's triple and data layout, as `compile` does.
+  static llvm::Error adoptHostLayout(llvm::Module &module);
+
   /// Compiles `source`, whatever triple it names, and makes an entry of each
   /// function in `entryNames`. Refuses a function whose "target-features" this
   /// CPU lacks.

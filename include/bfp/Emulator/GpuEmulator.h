@@ -1,0 +1,98 @@
+// Runs the device LLVM IR of NVIDIA sm_120 or AMD gfx950 kernels on this CPU,
+// one fiber per GPU thread, and stops at the first thing that the hardware
+// would fault on or leave to chance. See docs/emulator.md.
+//
+//   auto emulator = GpuEmulator::create(deviceIr);
+//   float *pointer = values.data();
+//   void *arguments[] = {&pointer};
+//   auto report = (*emulator)->launch(
+//       "fill", {.grid = {4}, .workgroup = {128}}, arguments,
+//       {{pointer, values.size() * sizeof(float)}});
+
+#ifndef BFP_EMULATOR_GPUEMULATOR_H
+#define BFP_EMULATOR_GPUEMULATOR_H
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/Support/Error.h"
+#include "llvm/Support/MathExtras.h"
+
+#include <array>
+#include <memory>
+#include <vector>
+
+namespace mlir::bfp {
+
+class GpuEmulator {
+public:
+  struct Dim3 {
+    uint64_t getVolume() const {
+      return llvm::SaturatingMultiply<uint64_t>(uint64_t(x) * y, z);
+    }
+    uint32_t operator[](unsigned axis) const {
+      return std::array{x, y, z}[axis];
+    }
+
+    uint32_t x = 1, y = 1, z = 1;
+  };
+
+  struct LaunchOptions {
+    /// Counted in workgroups.
+    Dim3 grid;
+    /// Counted in threads.
+    Dim3 workgroup;
+    size_t dynamicSharedBytes = 0;
+    /// Picks the order in which workgroups, waves and lanes run.
+    uint64_t seed = 0;
+  };
+
+  /// Host memory that a kernel may use as global memory.
+  struct Buffer {
+    const void *data;
+    size_t bytes;
+    bool isWritable = true;
+  };
+
+  /// What one instruction of the IR did, over a whole launch.
+  struct InstructionCounts {
+    std::string instruction;
+    /// The number of loops around it.
+    unsigned loopDepth;
+    /// How often a wave (a warp, on NVIDIA) ran it.
+    uint64_t executions;
+    /// Shared-memory cycles beyond those of a conflict-free access.
+    uint64_t bankConflicts;
+  };
+
+  /// The shared-memory accesses, barriers and cross-lane instructions that ran,
+  /// in program order.
+  using Report = std::vector<InstructionCounts>;
+
+  /// Compiles every kernel in the module; their calling convention tells the
+  /// vendor. Refuses an operation that has no model.
+  static llvm::Expected<std::unique_ptr<GpuEmulator>>
+  create(llvm::StringRef llvmIrText);
+
+  ~GpuEmulator();
+
+  /// The size of each of the kernel's parameters.
+  llvm::Expected<llvm::ArrayRef<size_t>>
+  getParameterBytes(llvm::StringRef kernelName) const;
+
+  /// Runs a kernel to its end. `arguments` holds the address of each argument,
+  /// and pointers among them are plain host pointers. A fault is an error that
+  /// names the thread and the instruction. Launches may run concurrently.
+  llvm::Expected<Report> launch(llvm::StringRef kernelName,
+                                const LaunchOptions &options, void **arguments,
+                                llvm::ArrayRef<Buffer> validMemory) const;
+
+private:
+  struct Implementation;
+
+  explicit GpuEmulator(std::unique_ptr<Implementation> implementation);
+
+  std::unique_ptr<Implementation> implementation;
+};
+
+} // namespace mlir::bfp
+
+#endif // BFP_EMULATOR_GPUEMULATOR_H

@@ -47,6 +47,28 @@ def row_type(array: np.ndarray) -> str:
     return scalar if array.ndim == 1 else f"<{array.shape[1]} x {scalar}>"
 
 
+def load_rows(arrays: Sequence[np.ndarray]) -> str:
+    """IR that loads row %row of the array at %p0 into %x0, and so on."""
+    return "".join(
+        f"%from{i} = getelementptr [{array[0].nbytes} x i8], ptr %p{i}, i32 %row\n"
+        f"%x{i} = load {row_type(array)}, ptr %from{i}, align 1\n"
+        for i, array in enumerate(arrays)
+    )
+
+
+def store_row(array: np.ndarray) -> str:
+    """IR that stores %y as row %row of the array at %out."""
+    return (
+        f"%to = getelementptr [{array[0].nbytes} x i8], ptr %out, i32 %row\n"
+        f"store {row_type(array)} %y, ptr %to, align 1\n"
+    )
+
+
+def pass_rows(arrays: Sequence[np.ndarray]) -> str:
+    """The arguments of a call that takes what `load_rows` loaded."""
+    return ", ".join(f"{row_type(array)} %x{i}" for i, array in enumerate(arrays))
+
+
 def bits(array: np.ndarray) -> np.ndarray:
     return array.view(f"u{array.itemsize}")
 

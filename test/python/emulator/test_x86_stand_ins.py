@@ -11,7 +11,18 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-from emulation import BF16, EmulatorError, assert_same_bits, bits, emulate, random_bits, row_type
+from emulation import (
+    BF16,
+    EmulatorError,
+    assert_same_bits,
+    bits,
+    emulate,
+    load_rows,
+    pass_rows,
+    random_bits,
+    row_type,
+    store_row,
+)
 
 Run = Callable[..., np.ndarray]
 
@@ -25,24 +36,17 @@ FEATURES = {
 
 def loop_over_rows(name: str, result: np.ndarray, operands: list[np.ndarray], tail: str) -> str:
     parameters = "".join(f"ptr %p{i}, " for i in range(len(operands)))
-    types = [row_type(operand) for operand in operands]
-    loads = "".join(
-        f"%a{i} = getelementptr {t}, ptr %p{i}, i64 %row\n%x{i} = load {t}, ptr %a{i}\n"
-        for i, t in enumerate(types)
-    )
-    values = ", ".join(f"{t} %x{i}" for i, t in enumerate(types))
     return f"""
       define void @main({parameters} ptr %out) "target-features"="{FEATURES[name.split(".")[0]]}" {{
       entry:
         br label %loop
       loop:
-        %row = phi i64 [0, %entry], [%next, %loop]
-        {loads}
-        %y = call {row_type(result)} @llvm.x86.{name}({values}{tail})
-        %address = getelementptr {row_type(result)}, ptr %out, i64 %row
-        store {row_type(result)} %y, ptr %address
-        %next = add i64 %row, 1
-        %done = icmp eq i64 %next, {len(result)}
+        %row = phi i32 [0, %entry], [%next, %loop]
+        {load_rows(operands)}
+        %y = call {row_type(result)} @llvm.x86.{name}({pass_rows(operands)}{tail})
+        {store_row(result)}
+        %next = add i32 %row, 1
+        %done = icmp eq i32 %next, {len(result)}
         br i1 %done, label %exit, label %loop
       exit:
         ret void
@@ -65,11 +69,6 @@ def run(request: pytest.FixtureRequest) -> Run:
         return result
 
     return apply
-
-
-@pytest.fixture
-def rng() -> np.random.Generator:
-    return np.random.default_rng(86)
 
 
 def every_byte_pair(lanes: int) -> tuple[np.ndarray, np.ndarray]:

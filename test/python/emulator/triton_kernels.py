@@ -1,0 +1,107 @@
+"""Compiles Triton kernels for GPUs that need not be present.
+
+Reads a JSON object of requests from standard input, and prints one with each kernel's LLVM IR
+and launch parameters. It runs in a process of its own, with Triton 3.6.0 on its path.
+"""
+
+# mypy: ignore-errors
+# Triton reads a kernel's annotations, which are not Python types.
+
+import contextlib
+import json
+import sys
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+TARGETS = {"sm_120a": GPUTarget("cuda", 120, 32), "gfx950": GPUTarget("hip", "gfx950", 64)}
+
+
+@triton.jit
+def load_rows(matrix, rows, length, step, width: tl.constexpr):
+    return tl.load(matrix + rows[:, None] * length + step * width + tl.arange(0, width)[None, :])
+
+
+@triton.jit
+def matmul(
+    a,
+    a_scales,
+    b,
+    b_scales,
+    out,
+    depth: tl.constexpr,
+    tile: tl.constexpr,
+    step_depth: tl.constexpr,
+    block: tl.constexpr,
+    a_format: tl.constexpr,
+    b_format: tl.constexpr,
+    transpose_b: tl.constexpr,
+):
+    """Uses no scales if `block` is 0."""
+    a_pack: tl.constexpr = 2 if a_format == "e2m1" else 1
+    b_pack: tl.constexpr = 2 if b_format == "e2m1" else 1
+    width = tl.num_programs(1) * tile
+    rows = tl.program_id(0) * tile + tl.arange(0, tile)
+    columns = tl.program_id(1) * tile + tl.arange(0, tile)
+    total = tl.zeros((tile, tile), tl.int32 if a_format == "i8" else tl.float32)
+    for step in range(depth // step_depth):
+        x = load_rows(a, rows, depth // a_pack, step, step_depth // a_pack)
+        ks = step * (step_depth // b_pack) + tl.arange(0, step_depth // b_pack)
+        if transpose_b:
+            y = tl.load(b + columns[None, :] * (depth // b_pack) + ks[:, None])
+        else:
+            y = tl.load(b + columns[None, :] + ks[:, None] * width)
+        if block == 0:
+            total += tl.dot(x, y)
+        else:
+            x_scales = load_rows(a_scales, rows, depth // block, step, step_depth // block)
+            y_scales = load_rows(b_scales, columns, depth // block, step, step_depth // block)
+            total = tl.dot_scaled(x, x_scales, a_format, y, y_scales, b_format, total)
+    tl.store(out + rows[:, None] * width + columns[None, :], total)
+
+
+@triton.jit
+def sum_rows(matrix, out, height: tl.constexpr, width: tl.constexpr):
+    rows = tl.arange(0, height)
+    tl.store(out + rows, tl.sum(load_rows(matrix, rows, width, 0, width), 1))
+
+
+@triton.jit
+def prefix_sums(values, out, count: tl.constexpr):
+    indices = tl.arange(0, count)
+    tl.store(out + indices, tl.cumsum(tl.load(values + indices)))
+
+
+@triton.jit
+def convert(values, out, count, tile: tl.constexpr):
+    indices = tl.program_id(0) * tile + tl.arange(0, tile)
+    loaded = tl.load(values + indices, indices < count)
+    tl.store(out + indices, loaded.to(out.dtype.element_ty), indices < count)
+
+
+def compile_kernel(target, kernel, types, constants, options):
+    function = globals()[kernel]
+    signature = dict(zip(function.arg_names, types, strict=False))
+    signature |= dict.fromkeys(constants, "constexpr")
+    # Triton uses buffer instructions on pointers that it knows to span less than 2 GiB.
+    hints = [["tt.divisibility", 16]]
+    if options.pop("buffers", False):
+        hints.append(["tt.pointer_range", 32])
+    triton.knobs.amd.use_async_copy = options.pop("direct", False)
+    source = ASTSource(function, signature, constants, {(i,): hints for i in range(len(types))})
+    with contextlib.redirect_stdout(sys.stderr):
+        compiled = triton.compile(source, TARGETS[target], options)
+    return {
+        "ir": compiled.asm["llir"],
+        "entry": kernel,
+        "threads": compiled.metadata.num_warps * compiled.metadata.warp_size,
+        "shared_bytes": compiled.metadata.shared,
+    }
+
+
+if __name__ == "__main__":
+    assert triton.__version__ == "3.6.0", triton.__version__
+    requests = json.load(sys.stdin)
+    json.dump({name: compile_kernel(**request) for name, request in requests.items()}, sys.stdout)

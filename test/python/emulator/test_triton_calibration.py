@@ -99,6 +99,8 @@ MATMULS = {
     "gfx950-fp8-zero-scales": Matmul("gfx950", "e4m3", "e5m2", 0, ["i32 0, i32 0, i32 0, i32 0)"]),
     "gfx950-i8": Matmul("gfx950", "i8", "i8", 0, ["32x32x32.i8", "tr8"], transpose_b=False),
 }
+#: Triton 3.6.0 swaps this MFMA's operands but not their types: triton-lang/triton#9567.
+MISCOMPILED = "gfx950-fp8"
 
 OTHERS = {
     "sum": ("sum_rows", ["*fp32", "*fp32"], {"height": 4, "width": 256}),
@@ -145,11 +147,19 @@ def edit(kernel: dict, pattern: str, replacement: str) -> dict:
     return kernel | {"ir": ir}
 
 
-@pytest.mark.parametrize(("seed", "name"), list(enumerate(MATMULS)))
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(sorted(MATMULS.keys() - {MISCOMPILED}))))
 def test_product_is_exact(kernels, rng, seed, name):
     assert [text for text in MATMULS[name].uses if text not in kernels[name]["ir"]] == []
     arrays, expected = MATMULS[name].make_case(rng)
     np.testing.assert_array_equal(multiply(kernels[name], MATMULS[name], arrays, seed), expected)
+
+
+def test_known_fault_in_triton_shows_and_its_fix_cures_it(kernels, rng):
+    kernel, matmul = kernels[MISCOMPILED], MATMULS[MISCOMPILED]
+    arrays, expected = matmul.make_case(rng)
+    assert (multiply(kernel, matmul, arrays) != expected).mean() > 0.9
+    fixed = edit(kernel, r"x16\.fp8\.bf8", "x16.bf8.fp8")
+    np.testing.assert_array_equal(multiply(fixed, matmul, arrays), expected)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -1,5 +1,5 @@
-// An encoding says which number a pattern of bits (a code) stands for. Elements,
-// scales and dense floats are all rows of one table.
+// An encoding says which number a pattern of bits (a code) stands for.
+// Elements, scales and dense floats are all rows of one table.
 //
 // E2M1 has 4 bits, 1 of them mantissa, and bias 1: the code 0b1011 is
 // -(1 + 1/2) * 2^(1 - 1) = -1.5.
@@ -7,8 +7,9 @@
 #ifndef BFP_FORMAT_ENCODING_H
 #define BFP_FORMAT_ENCODING_H
 
+#include "bfp/Format/Rules.h"
 #include "mlir/Support/LLVM.h"
-#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringRef.h"
 
 #include <cstdint>
@@ -43,7 +44,7 @@ struct Encoding {
 
   /// Returns null if no row has this name, in any letter case.
   static const Encoding *lookup(StringRef name);
-  static ArrayRef<Encoding> getAll();
+  static SmallVector<StringRef> getNames(Role role);
   static const Encoding &getF32();
   static const Encoding &getBF16();
   static const Encoding &getF16();
@@ -54,7 +55,13 @@ struct Encoding {
 
   /// The value of a code. Exact.
   double decode(uint32_t code) const;
+  /// Rounds once and saturates. Stochastic rounding reads the top 24 bits of
+  /// `random`.
+  uint32_t encode(double value, Rounding rounding = Rounding::NearestEven,
+                  uint32_t random = 0) const;
 
+  /// Every bit but the sign.
+  uint32_t getMagnitudeMask() const;
   /// The code of the largest finite value.
   uint32_t getLargestCode() const;
   /// The positive quiet NaN that quantization writes. Requires `hasNan()`.
@@ -64,6 +71,10 @@ struct Encoding {
   double getUnit() const { return decode(isPowerOfTwo() ? 0 : 1); }
   /// floor(log2(largest)), the OCP's "emax".
   int getMaxExponent() const;
+  /// The largest magnitude, in units: 12 for E2M1, 128 for INT8.
+  double getSpan() const { return getLargest() / getUnit() + isInteger(); }
+  /// Whether every code is a signed byte's worth of units.
+  bool fitsInt8() const { return !hasNan() && getSpan() <= 128; }
   /// How many significant bits a value can have.
   int getPrecision() const { return mantissaBits + 1; }
 };

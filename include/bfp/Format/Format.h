@@ -8,13 +8,9 @@
 #define BFP_FORMAT_FORMAT_H
 
 #include "bfp/Format/Encoding.h"
-#include "mlir/IR/BuiltinAttributes.h"
-#include "mlir/IR/OpImplementation.h"
 #include "llvm/ADT/Hashing.h"
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/Support/Error.h"
-
-#include "bfp/Format/Rules.h.inc"
 
 #include <optional>
 #include <string>
@@ -53,6 +49,8 @@ struct Format {
 };
 
 llvm::hash_code hash_value(const Format &format);
+/// Prints the name, or else the attribute that spells the format out.
+raw_ostream &operator<<(raw_ostream &os, const Format &format);
 
 } // namespace mlir::bfp
 

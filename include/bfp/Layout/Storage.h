@@ -31,6 +31,8 @@ struct Layout {
 };
 
 llvm::hash_code hash_value(const Layout &layout);
+/// Prints `canonical` or `panels<16>`.
+raw_ostream &operator<<(raw_ostream &os, const Layout &layout);
 
 /// A run of a code's bits in one of its column's words.
 struct BitField {
@@ -39,10 +41,10 @@ struct BitField {
 
 /// Where the code at `depth` (0 to 31) lies in a panel's group.
 ///
-/// Codes follow each other from the lowest bit up, as in a canonical row, except
-/// 6-bit ones, which would straddle bytes. Of each 16 of those, code 4i + j
-/// (i < 3) is the low 6 bits of byte j of word i, and the top 2 bits of that
-/// byte are bits 2i and 2i + 1 of code 12 + j.
+/// Codes follow each other from the lowest bit up, as in a canonical row,
+/// except 6-bit ones, which would straddle bytes. Of each 16 of those, code 4i
+/// + j (i < 3) is the low 6 bits of byte j of word i, and the top 2 bits of
+/// that byte are bits 2i and 2i + 1 of code 12 + j.
 SmallVector<BitField, 3> getPanelFields(int bits, int depth);
 
 /// One dimension of a part: ceil(size of `axis` * multiplier / divisor) *

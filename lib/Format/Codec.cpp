@@ -1,0 +1,127 @@
+#include "bfp/Format/Codec.h"
+
+#include "bfp/Format/ScaleRules.h"
+
+#include <bit>
+#include <cfloat>
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+static float getLargestFiniteMagnitude(ArrayRef<float> values) {
+  float largest = 0;
+  for (float value : values)
+    if (std::isfinite(value))
+      largest = std::max(largest, std::abs(value));
+  return largest;
+}
+
+float bfp::computeTensorScale(const Format &format, ScaleRule rule,
+                              ArrayRef<float> values) {
+  float largest = getLargestFiniteMagnitude(values);
+  if (largest == 0)
+    return 1;
+  return std::max(largest / getTensorScaleDivisor(format, rule),
+                  kMinTensorScale);
+}
+
+template <typename Word>
+static Word mix(Word x, const Mixer &mixer) {
+  for (int i = 0; i < 2; ++i)
+    x = (x ^ x >> mixer.shifts[i]) * static_cast<Word>(mixer.multipliers[i]);
+  return x ^ x >> mixer.shifts[2];
+}
+
+uint32_t bfp::getRandomBits(uint64_t seed, uint64_t row, uint32_t column) {
+  uint64_t key = mix(seed + (row + 1) * kRowStep, kMix64);
+  return mix<uint32_t>(mix<uint32_t>(column ^ key, kMix32) + (key >> 32),
+                       kMix32);
+}
+
+static uint32_t clampScale(const Format &format, int64_t code) {
+  CodeRange range = getScaleCodeRange(format);
+  return std::clamp<int64_t>(code, range.lowest, range.highest);
+}
+
+static uint32_t computePowerOfTwoScale(const Codec &codec, float largest,
+                                       ScaleRule rule) {
+  largest = std::min(std::abs(largest / codec.tensorScale), FLT_MAX);
+  if (!(largest > 0))
+    return 0;
+  // Normalized first, so that a subnormal carries as any other value does.
+  int exponent = std::ilogb(largest);
+  auto bits = std::bit_cast<uint32_t>(std::scalbn(largest, -exponent));
+  int field = (bits + getExponentCarry(codec.format, rule)) >> 23;
+  return clampScale(codec.format,
+                    field + exponent - codec.format.element->getMaxExponent());
+}
+
+/// The float scale that maps `largest` to the element value `top`.
+static uint32_t computeFloatScale(const Codec &codec, float largest, float top,
+                                  bool roundUp) {
+  const Encoding &scale = *codec.format.scale;
+  float wanted = std::abs(largest / (top * codec.tensorScale));
+  if (!(wanted > 0))
+    wanted = 1;
+  uint32_t code = scale.encode(wanted);
+  return clampScale(codec.format,
+                    code + (roundUp && scale.decode(code) < wanted));
+}
+
+static double measureError(const Codec &codec, ArrayRef<float> block,
+                           uint32_t scaleCode) {
+  float divisor = codec.getDivisor(scaleCode);
+  if (std::isnan(divisor))
+    return NAN;
+  double error = 0;
+  for (float value : block) {
+    uint32_t code = codec.format.element->encode(value / divisor);
+    double difference = value - codec.decode(code, scaleCode);
+    error += difference * difference;
+  }
+  return error;
+}
+
+uint32_t Codec::computeScale(ArrayRef<float> block, ScaleRule rule) const {
+  float largest = getLargestFiniteMagnitude(block);
+  uint32_t start =
+      format.scale->isPowerOfTwo()
+          ? computePowerOfTwoScale(*this, largest, rule)
+          : computeFloatScale(*this, largest, format.element->getLargest(),
+                              rule == ScaleRule::Up);
+
+  SmallVector<uint32_t, 17> candidates;
+  if (rule == ScaleRule::FourOverSix)
+    candidates.push_back(computeFloatScale(
+        *this, largest, getSecondLargestElement(format), false));
+  if (rule == ScaleRule::Search) {
+    SearchWindow window = getSearchWindow(format);
+    for (int64_t i = -window.reach; i <= window.reach; ++i)
+      candidates.push_back(clampScale(format, start + i * window.stride));
+  }
+  if (candidates.empty())
+    return start;
+
+  uint32_t best = start;
+  double leastError = measureError(*this, block, start);
+  for (uint32_t candidate : candidates) {
+    double error = measureError(*this, block, candidate);
+    if (error < leastError) {
+      leastError = error;
+      best = candidate;
+    }
+  }
+  return best;
+}
+
+float Codec::getDivisor(uint32_t scaleCode) const {
+  float divisor =
+      tensorScale * static_cast<float>(format.scale->decode(scaleCode));
+  return divisor == 0 ? FLT_TRUE_MIN : divisor;
+}
+
+double Codec::decode(uint32_t code, uint32_t scaleCode) const {
+  return format.scale->decode(scaleCode) * format.element->decode(code) *
+         tensorScale;
+}

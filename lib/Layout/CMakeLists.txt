@@ -1,0 +1,1 @@
+bfp_add_library(BfpLayout HostTensor.cpp Storage.cpp LINK BfpFormat)

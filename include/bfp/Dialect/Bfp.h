@@ -10,7 +10,7 @@
 #include "mlir/IR/Dialect.h"
 #include "mlir/IR/OpDefinition.h"
 #include "mlir/IR/OpImplementation.h"
-#include "mlir/Interfaces/ControlFlowInterfaces.h"
+#include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 #include "bfp/Dialect/BfpDialect.h.inc"
@@ -20,6 +20,38 @@
 
 #define GET_TYPEDEF_CLASSES
 #include "bfp/Dialect/BfpTypes.h.inc"
+
+namespace mlir::bfp {
+
+/// Two tensor sizes that an op requires to be equal. The verifier checks static
+/// ones, and lowering emits a check for the rest.
+struct SizeMatch {
+  struct Size {
+    Value tensor;
+    int64_t axis;
+    /// The operand's name, for messages.
+    StringRef name;
+  };
+  Size first, second;
+};
+
+/// The number system of a dense or block-scaled tensor, seen along one axis.
+struct OperandFormat {
+  const Encoding *element;
+  /// Null for a dense tensor.
+  const Encoding *scale = nullptr;
+  /// How many neighbors along the axis share a scale.
+  int64_t block = 1;
+
+  static OperandFormat get(Type tensorType, int64_t axis);
+  /// How many significant bits an element times its scale can have.
+  int getPrecision() const {
+    return element->getPrecision() +
+           (!scale || scale->isPowerOfTwo() ? 0 : scale->getPrecision());
+  }
+};
+
+} // namespace mlir::bfp
 
 #define GET_OP_CLASSES
 #include "bfp/Dialect/BfpOps.h.inc"
@@ -32,6 +64,13 @@ ArrayRef<int64_t> getLogicalShape(Type tensorType);
 /// Converts between f32, bf16 or f16 and its row in the table of encodings.
 const Encoding &getDenseEncoding(Type floatType);
 FloatType getFloatType(MLIRContext *context, const Encoding &encoding);
+
+/// How many values stand for one of `type` once it is split into parts.
+int64_t countSplitValues(Type type);
+
+/// The size of a dense or block-scaled tensor along `axis`, as an index.
+Value emitLogicalSize(OpBuilder &builder, Location loc, Value tensor,
+                      int64_t axis);
 
 } // namespace mlir::bfp
 

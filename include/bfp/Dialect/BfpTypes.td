@@ -8,32 +8,67 @@ include "mlir/IR/AttrTypeBase.td"
 def Bfp_FormatAttr : AttrDef<Bfp_Dialect, "Format"> {
   let mnemonic = "format";
   let summary = "A block-scaled number format";
+  let description = [{
+    A name, in any letter case, or the properties that a name stands for. A
+    spelling that equals a named format is that format.
+
+    ```mlir
+    #bfp.format<nvfp4>
+    #bfp.format<element = e2m1, block = [16], scale = e4m3, tensor_scale = f32>
+    ```
+
+    Constraints:
+    - (C1) `element` is `e2m1`, `e2m3`, `e3m2`, `e4m3`, `e5m2` or `int8`.
+    - (C2) `scale` is `e8m0`, `e4m3`, `bf16` or `f32`.
+    - (C3) `block` has one extent, a power of two from 8 to 128.
+    - (C4) `tensor_scale`, if present, is `f32`.
+  }];
   let parameters = (ins "Format":$value);
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
 }
 
 def Bfp_ScaleRuleAttr : EnumAttr<Bfp_Dialect, Bfp_ScaleRule, "rule"> {
-  let assemblyFormat = "`<` $value `>`";
+  let assemblyFormat = "$value";
 }
 def Bfp_RoundingAttr : EnumAttr<Bfp_Dialect, Bfp_Rounding, "rounding"> {
-  let assemblyFormat = "`<` $value `>`";
+  let assemblyFormat = "$value";
 }
 def Bfp_PrecisionAttr : EnumAttr<Bfp_Dialect, Bfp_Precision, "precision"> {
-  let assemblyFormat = "`<` $value `>`";
+  let assemblyFormat = "$value";
 }
 
 def Bfp_TensorType : TypeDef<Bfp_Dialect, "BlockTensor"> {
   let mnemonic = "tensor";
   let summary = "block-scaled tensor";
+  let description = [{
+    A shape, a format, the block axis (the last by default) and the storage
+    layout (canonical by default). The last block may be partial.
+    [Formats and storage](formats.md) describes the parts.
+
+    ```mlir
+    !bfp.tensor<?x4096, mxfp4>
+    !bfp.tensor<70x64, #bfp.format<element = int8, block = [64], scale = f32>, axis = 0>
+    !bfp.tensor<4096x4096, nvfp4, layout = panels<16>>
+    ```
+
+    Constraints:
+    - (C1) The rank is from 1 to 16, and the static sizes multiply to at most 2^48.
+    - (C2) `axis` is less than the rank.
+    - (C3) Panels are 8, 16 or 32 wide, and need a rank of 2 or more with `axis`
+      among the last two.
+  }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "Format":$format,
                         "int64_t":$axis, "Layout":$layout);
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     static constexpr int64_t kMaxRank = 16;
+    static constexpr int64_t kMaxElements = int64_t{1} << 48;
 
     int64_t getRank() const { return getShape().size(); }
+    int64_t getDimSize(int64_t dim) const { return getShape()[dim]; }
+    int64_t getNumDynamicDims() const;
     Storage getStorage() const;
     /// The builtin tensor type of each part, in storage order.
     SmallVector<RankedTensorType, 3> getPartTypes() const;
@@ -43,6 +78,7 @@ def Bfp_TensorType : TypeDef<Bfp_Dialect, "BlockTensor"> {
 
 def Bfp_DenseTensor : RankedTensorOf<[F32, BF16, F16]>;
 def Bfp_AnyTensor : AnyTypeOf<[Bfp_DenseTensor, Bfp_TensorType]>;
-def Bfp_TensorScale : 0DTensorOf<[F32]>;
+def Bfp_TensorScale : Type<0DTensorOf<[F32]>.predicate, "tensor<f32>", "::mlir::RankedTensorType">,
+    BuildableType<"::mlir::RankedTensorType::get({}, $_builder.getF32Type())">;
 
 #endif // BFP_DIALECT_BFPTYPES_TD

@@ -1,0 +1,9 @@
+bfp_add_library(BfpDialect
+  ComputeOps.cpp
+  Dialect.cpp
+  Folding.cpp
+  QuantizationOps.cpp
+  StorageOps.cpp
+  Syntax.cpp
+  Types.cpp
+  LINK BfpLayout)

@@ -1,0 +1,108 @@
+#include "bfp/Dialect/Bfp.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+LogicalResult
+FormatAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                   Format value) { // NOLINT: ODS fixes the signature
+  if (llvm::Error error = value.verify())
+    return emitError() << llvm::toString(std::move(error));
+  return success();
+}
+
+LogicalResult
+BlockTensorType::verify(function_ref<InFlightDiagnostic()> emitError,
+                        ArrayRef<int64_t> shape, Format format, int64_t axis,
+                        Layout layout) {
+  int64_t rank = shape.size();
+  if (rank < 1 || rank > kMaxRank)
+    return emitError() << "rank " << rank << " is not from 1 to " << kMaxRank;
+  int64_t room = kMaxElements;
+  for (int64_t size : shape)
+    if (ShapedType::isStatic(size) && size != 0 && (room /= size) <= 0)
+      return emitError() << "size " << size
+                         << " takes the tensor past the limit of 2^48 elements";
+  if (axis < 0 || axis >= rank)
+    return emitError() << "block axis " << axis
+                       << " is not an axis of a tensor of rank " << rank;
+  if (!layout.isCanonical()) {
+    if (!llvm::is_contained({8, 16, 32}, layout.panelWidth))
+      return emitError() << "panel width " << layout.panelWidth
+                         << " is not 8, 16 or 32";
+    if (rank < 2 || axis < rank - 2)
+      return emitError()
+             << "panels need a matrix blocked along one of its last two "
+                "axes, but the rank is "
+             << rank << " and the block axis is " << axis;
+  }
+  return FormatAttr::verify(emitError, std::move(format));
+}
+
+int64_t BlockTensorType::getNumDynamicDims() const {
+  return llvm::count_if(getShape(), ShapedType::isDynamic);
+}
+
+Storage BlockTensorType::getStorage() const {
+  return {getFormat(), getRank(), getAxis(), getLayout()};
+}
+
+SmallVector<RankedTensorType, 3> BlockTensorType::getPartTypes() const {
+  SmallVector<RankedTensorType, 3> types;
+  for (const Part &part : getStorage().getParts()) {
+    Type item = part.floatType
+                    ? Type(getFloatType(getContext(), *part.floatType))
+                    : IntegerType::get(getContext(), 8);
+    types.push_back(RankedTensorType::get(part.getShape(getShape()), item));
+  }
+  return types;
+}
+
+BlockTensorType BlockTensorType::withLayout(Layout layout) const {
+  return get(getContext(), getShape(), getFormat(), getAxis(), layout);
+}
+
+ArrayRef<int64_t> bfp::getLogicalShape(Type tensorType) {
+  if (auto blocked = dyn_cast<BlockTensorType>(tensorType))
+    return blocked.getShape();
+  return cast<ShapedType>(tensorType).getShape();
+}
+
+const Encoding &bfp::getDenseEncoding(Type floatType) {
+  return floatType.isF32()    ? Encoding::getF32()
+         : floatType.isBF16() ? Encoding::getBF16()
+                              : Encoding::getF16();
+}
+
+FloatType bfp::getFloatType(MLIRContext *context, const Encoding &encoding) {
+  Builder builder(context);
+  return &encoding == &Encoding::getF32()    ? builder.getF32Type()
+         : &encoding == &Encoding::getBF16() ? builder.getBF16Type()
+                                             : builder.getF16Type();
+}
+
+OperandFormat OperandFormat::get(Type tensorType, int64_t axis) {
+  auto blocked = dyn_cast<BlockTensorType>(tensorType);
+  if (!blocked)
+    return {&getDenseEncoding(cast<ShapedType>(tensorType).getElementType())};
+  Format format = blocked.getFormat();
+  return {format.element, format.scale,
+          blocked.getStorage().getBlockExtent(axis)};
+}
+
+int64_t bfp::countSplitValues(Type type) {
+  auto blocked = dyn_cast<BlockTensorType>(type);
+  return blocked ? blocked.getPartTypes().size() + blocked.getNumDynamicDims()
+                 : 1;
+}
+
+Value bfp::emitLogicalSize(OpBuilder &builder, Location loc, Value tensor,
+                           int64_t axis) {
+  if (isa<BlockTensorType>(tensor.getType()))
+    return builder.createOrFold<DimOp>(loc, builder.getIndexType(), tensor,
+                                       axis);
+  return builder.createOrFold<tensor::DimOp>(loc, tensor, axis);
+}

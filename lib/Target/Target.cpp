@@ -130,11 +130,13 @@ llvm::Error Target::applyModifier(StringRef modifier) {
 
   bool enable = modifier.consume_front("+");
   if (!enable && !modifier.consume_front("-"))
-    return llvm::createStringError(
-        "target modifier '" + modifier +
-        "' is not +FEATURE, -FEATURE or, for generic, cpu=NAME or triple=TRIPLE");
-  const FeatureRow *found = llvm::find_if(
-      kFeatures, [&](const FeatureRow &row) { return row.getName() == modifier; });
+    return llvm::createStringError("target modifier '" + modifier +
+                                   "' is not +FEATURE, -FEATURE or, for "
+                                   "generic, cpu=NAME or triple=TRIPLE");
+  const FeatureRow *found =
+      llvm::find_if(kFeatures, [&](const FeatureRow &row) {
+        return row.getName() == modifier;
+      });
   if (found == std::end(kFeatures))
     return makeUnknownNameError(
         "feature", modifier,

@@ -81,6 +81,8 @@ public:
   Layout getWeightLayout() const;
   /// Fastest first. The last one takes f32, so it serves any operands.
   SmallVector<const Atom *> getAtoms() const;
+  /// Null if the target has no atom of this name.
+  const Atom *getAtom(StringRef name) const;
 
 private:
   llvm::Error applyModifier(StringRef modifier);

@@ -1,0 +1,139 @@
+#include "Transforms/DequantizeChain.h"
+
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+/// Of a group of axes that is merged or split, the only one along which blocks
+/// of `block` can lie in both shapes.
+static std::optional<int64_t>
+findBlockAxis(ArrayRef<int64_t> shape, ArrayRef<int64_t> group, int64_t block) {
+  auto wide = llvm::filter_to_vector(
+      group, [&](int64_t axis) { return shape[axis] != 1; });
+  if (wide.empty())
+    return group.back();
+  int64_t size = shape[wide.back()];
+  if (wide.size() == 1 || (ShapedType::isStatic(size) && size % block == 0))
+    return wide.back();
+  return std::nullopt;
+}
+
+static std::optional<int64_t> followCollapse(tensor::CollapseShapeOp op,
+                                             BlockTensorType from) {
+  for (auto [axis, group] : llvm::enumerate(op.getReassociationIndices()))
+    if (findBlockAxis(from.getShape(), group,
+                      from.getFormat().getBlockSize()) == from.getAxis())
+      return axis;
+  return std::nullopt;
+}
+
+static std::optional<int64_t> followReshape(BlockTensorType from,
+                                            ArrayRef<int64_t> shape) {
+  if (from.getNumDynamicDims() != 0 || ShapedType::isDynamicShape(shape))
+    return std::nullopt;
+  int64_t stride =
+      llvm::product_of(from.getShape().drop_front(from.getAxis() + 1));
+  int64_t length = from.getDimSize(from.getAxis()),
+          block = from.getFormat().getBlockSize();
+  for (auto [axis, size] : llvm::enumerate(shape))
+    if (llvm::product_of(shape.drop_front(axis + 1)) == stride &&
+        (size == length || (size % block == 0 && length % block == 0)))
+      return axis;
+  return std::nullopt;
+}
+
+/// The block axis after `op`, if every block provably survives it.
+static std::optional<int64_t>
+followBlockAxis(Operation *op, BlockTensorType from, ArrayRef<int64_t> shape) {
+  return TypeSwitch<Operation *, std::optional<int64_t>>(op)
+      .Case([&](linalg::TransposeOp transpose) {
+        return invertPermutationVector(
+            transpose.getPermutation())[from.getAxis()];
+      })
+      .Case([&](tensor::CollapseShapeOp collapse) {
+        return followCollapse(collapse, from);
+      })
+      .Case([&](tensor::ExpandShapeOp expand) {
+        return findBlockAxis(shape,
+                             expand.getReassociationIndices()[from.getAxis()],
+                             from.getFormat().getBlockSize());
+      })
+      .Case([&](tensor::ReshapeOp) { return followReshape(from, shape); })
+      .Default([&](Operation *) { return from.getAxis(); });
+}
+
+std::optional<DequantizeChain> DequantizeChain::trace(Value dense) {
+  SmallVector<Operation *> ops;
+  while (
+      isa_and_nonnull<linalg::TransposeOp, tensor::CollapseShapeOp,
+                      tensor::ExpandShapeOp, tensor::ReshapeOp, tensor::CastOp>(
+          dense.getDefiningOp())) {
+    ops.push_back(dense.getDefiningOp());
+    dense = ops.back()->getOperand(0);
+  }
+  auto dequantize = dense.getDefiningOp<DequantizeOp>();
+  if (!dequantize)
+    return std::nullopt;
+
+  DequantizeChain chain;
+  chain.source = dequantize.getSource();
+  BlockTensorType type = dequantize.getSource().getType();
+  for (Operation *op : llvm::reverse(ops)) {
+    auto result = dyn_cast<RankedTensorType>(op->getResult(0).getType());
+    if (!result || result.getRank() < 1 ||
+        result.getRank() > BlockTensorType::kMaxRank)
+      return std::nullopt;
+    std::optional<int64_t> axis = followBlockAxis(op, type, result.getShape());
+    if (!axis)
+      return std::nullopt;
+    type = BlockTensorType::get(op->getContext(), result.getShape(),
+                                type.getFormat(), *axis, {});
+    chain.steps.push_back({op, type});
+  }
+  return chain;
+}
+
+/// The size along `axis` of what `op` makes of `source`. It does not ask the
+/// dense result, which is to disappear.
+static Value emitResultSize(OpBuilder &b, Operation *op, Value source,
+                            int64_t axis) {
+  Location loc = op->getLoc();
+  if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op))
+    return getValueOrCreateConstantIndexOp(b, loc,
+                                           expand.getMixedOutputShape()[axis]);
+  auto collapse = dyn_cast<tensor::CollapseShapeOp>(op);
+  ReassociationIndices group = collapse
+                                   ? collapse.getReassociationIndices()[axis]
+                                   : ReassociationIndices{axis};
+  Value size;
+  for (int64_t member : group) {
+    Value factor = emitLogicalSize(b, loc, source, member);
+    size = size ? b.createOrFold<arith::MulIOp>(loc, size, factor) : factor;
+  }
+  return size;
+}
+
+Value DequantizeChain::emit(OpBuilder &b) const {
+  Value value = source;
+  if (!steps.empty())
+    value = b.createOrFold<PackOp>(
+        source.getLoc(), cast<BlockTensorType>(source.getType()).withLayout({}),
+        source);
+  for (auto [op, type] : steps) {
+    if (auto transpose = dyn_cast<linalg::TransposeOp>(op)) {
+      value = TransposeOp::create(b, op->getLoc(), value,
+                                  transpose.getPermutation());
+      continue;
+    }
+    SmallVector<Value> sizes;
+    for (auto [axis, size] : llvm::enumerate(type.getShape()))
+      if (ShapedType::isDynamic(size))
+        sizes.push_back(emitResultSize(b, op, value, axis));
+    value = ReshapeOp::create(b, op->getLoc(), type, value, sizes);
+  }
+  return value;
+}

@@ -1,0 +1,158 @@
+#include "Transforms/Contraction.h"
+#include "Transforms/DequantizeChain.h"
+#include "Transforms/WeightLayout.h"
+#include "bfp/Transforms/Passes.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace mlir::bfp {
+#define GEN_PASS_DEF_FUSESCALINGPASS
+#include "bfp/Transforms/Passes.h.inc"
+} // namespace mlir::bfp
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+namespace {
+
+struct AbsorbDequantize final : OpRewritePattern<MatmulOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(MatmulOp op,
+                                PatternRewriter &rewriter) const override {
+    for (OpOperand *operand : {&op.getLhsMutable(), &op.getRhsMutable()}) {
+      // Quantizing again needs the dense values.
+      if (operand == &op.getLhsMutable() && op.getLhsFormat())
+        continue;
+      if (std::optional<DequantizeChain> chain =
+              DequantizeChain::trace(operand->get())) {
+        Value blocked = chain->emit(rewriter);
+        rewriter.modifyOpInPlace(op, [&] { operand->set(blocked); });
+        return success();
+      }
+    }
+    return rewriter.notifyMatchFailure(
+        op, "no operand is dequantized with its blocks whole");
+  }
+};
+
+/// Kernels read weights either way round, so their transpose need not be made.
+template <typename TransposeOpType>
+struct AbsorbTranspose final : OpRewritePattern<MatmulOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(MatmulOp op,
+                                PatternRewriter &rewriter) const override {
+    auto transpose = op.getRhs().getDefiningOp<TransposeOpType>();
+    if (!transpose)
+      return rewriter.notifyMatchFailure(op, "rhs is not transposed");
+    SmallVector<int64_t> permutation(transpose.getPermutation());
+    std::swap(permutation.end()[-1], permutation.end()[-2]);
+    if (!llvm::is_sorted(permutation))
+      return rewriter.notifyMatchFailure(op,
+                                         "the transpose moves a batch axis");
+    rewriter.modifyOpInPlace(op, [&] {
+      op.getRhsMutable().set(transpose->getOperand(0));
+      op.setTransposeB(!op.getTransposeB());
+    });
+    return success();
+  }
+};
+
+/// Unpacking weights that the matmul could read as they are is wasted.
+struct AbsorbUnpack final : OpRewritePattern<MatmulOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(MatmulOp op,
+                                PatternRewriter &rewriter) const override {
+    auto unpack = op.getRhs().getDefiningOp<PackOp>();
+    if (!unpack || !unpack.getType().getLayout().isCanonical())
+      return rewriter.notifyMatchFailure(op, "rhs is not unpacked");
+    rewriter.modifyOpInPlace(
+        op, [&] { op.getRhsMutable().set(unpack.getSource()); });
+    return success();
+  }
+};
+
+struct AbsorbQuantize final : OpRewritePattern<MatmulOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(MatmulOp op,
+                                PatternRewriter &rewriter) const override {
+    auto quantize = op.getLhs().getDefiningOp<QuantizeOp>();
+    if (!quantize || !quantize->hasOneUse())
+      return rewriter.notifyMatchFailure(
+          op, "lhs is not quantized for this matmul alone");
+    BlockTensorType type = quantize.getType();
+    if (type.getAxis() != type.getRank() - 1 || quantize.getScales() ||
+        quantize.getRounding() != Rounding::NearestEven)
+      return rewriter.notifyMatchFailure(
+          op, "kernels quantize along K, by a rule, to nearest");
+    rewriter.modifyOpInPlace(op, [&] {
+      op.getLhsMutable().set(quantize.getSource());
+      op.setLhsFormatAttr(FormatAttr::get(getContext(), type.getFormat()));
+      op.setLhsRuleAttr(quantize.getRuleAttr());
+      if (Value tensorScale = quantize.getTensorScale())
+        op.getLhsTensorScaleMutable().assign(tensorScale);
+    });
+    return success();
+  }
+};
+
+/// A query of its size must not keep a dense tensor alive.
+struct BypassDequantizeForSize final : OpRewritePattern<tensor::DimOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(tensor::DimOp op,
+                                PatternRewriter &rewriter) const override {
+    std::optional<int64_t> axis = op.getConstantIndex();
+    std::optional<DequantizeChain> chain =
+        DequantizeChain::trace(op.getSource());
+    if (!axis || !chain || *axis < 0 ||
+        *axis >= op.getSource().getType().getRank())
+      return rewriter.notifyMatchFailure(
+          op, "not a known axis of a dequantized tensor");
+    rewriter.replaceOp(op, emitLogicalSize(rewriter, op.getLoc(),
+                                           chain->emit(rewriter), *axis));
+    return success();
+  }
+};
+
+struct BypassQuantizeForSize final : OpRewritePattern<DimOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(DimOp op,
+                                PatternRewriter &rewriter) const override {
+    auto quantize = op.getSource().getDefiningOp<QuantizeOp>();
+    if (!quantize)
+      return rewriter.notifyMatchFailure(op,
+                                         "not the size of a quantized tensor");
+    rewriter.replaceOp(op, emitLogicalSize(rewriter, op.getLoc(),
+                                           quantize.getSource(), op.getAxis()));
+    return success();
+  }
+};
+
+struct FuseScaling final : bfp::impl::FuseScalingPassBase<FuseScaling> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    FailureOr<Target> parsed = parseTarget(getOperation(), target);
+    if (failed(parsed))
+      return signalPassFailure();
+
+    RewritePatternSet patterns(&getContext());
+    populateContractionPatterns(patterns, /*onlyFusable=*/true);
+    patterns.add<AbsorbDequantize, AbsorbQuantize, AbsorbTranspose<TransposeOp>,
+                 AbsorbTranspose<linalg::TransposeOp>, AbsorbUnpack,
+                 BypassDequantizeForSize, BypassQuantizeForSize>(&getContext());
+    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+      return signalPassFailure();
+
+    // Packing waits until each matmul's orientation is final.
+    getOperation()->walk(
+        [&](MatmulOp op) { packConstantWeights(op, *parsed); });
+  }
+};
+
+} // namespace

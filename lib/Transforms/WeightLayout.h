@@ -1,0 +1,21 @@
+#ifndef BFP_LIB_TRANSFORMS_WEIGHTLAYOUT_H
+#define BFP_LIB_TRANSFORMS_WEIGHTLAYOUT_H
+
+#include "bfp/Dialect/Bfp.h"
+#include "bfp/Target/Target.h"
+
+namespace mlir::bfp {
+
+/// The type in which `target` reads a matmul's block-scaled weights fastest.
+/// Null if they are dense.
+BlockTensorType getFastestWeightType(MatmulOp op, const Target &target);
+
+/// Gives a matmul's weights that type now, if they are constant.
+void packConstantWeights(MatmulOp op, const Target &target);
+
+/// `tensor` in `layout`. A constant is converted at once.
+Value emitWithLayout(OpBuilder &builder, Value tensor, Layout layout);
+
+} // namespace mlir::bfp
+
+#endif // BFP_LIB_TRANSFORMS_WEIGHTLAYOUT_H

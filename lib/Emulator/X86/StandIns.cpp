@@ -97,6 +97,21 @@ Value *emitApplySign(Builder &b, Operands x) {
   return b.CreateMul(x[0], sign);
 }
 
+/// Each 128-bit half holds that half of the first operand, then of the second.
+Value *emitPackSaturating(Builder &b, Operands x) {
+  unsigned lanes = getLaneCount(x[0]), half = lanes / 2;
+  SmallVector<int> order;
+  for (unsigned i = 0; i < 2 * lanes; ++i)
+    order.push_back(i / half % 2 * lanes + i / lanes * half + i % half);
+  Value *wide = b.CreateShuffleVector(x[0], x[1], order);
+  unsigned bits = wide->getType()->getScalarSizeInBits() / 2;
+  wide = b.CreateBinaryIntrinsic(Intrinsic::smin, wide,
+                                 getSplat(wide, maxIntN(bits)));
+  wide = b.CreateBinaryIntrinsic(Intrinsic::smax, wide,
+                                 getSplat(wide, minIntN(bits)));
+  return b.CreateTrunc(wide, getLanesOf(b.getIntNTy(bits), wide));
+}
+
 //===----------------------------------------------------------------------===//
 // Permutations
 //===----------------------------------------------------------------------===//
@@ -267,6 +282,8 @@ Value *emitF16ToE4M3(Builder &b, Operands x) {
 }
 
 constexpr StandIn kStandIns[] = {
+    {"avx2.packssdw", emitPackSaturating},
+    {"avx2.packsswb", emitPackSaturating},
     {"avx2.pmadd.ub.sw", emitByteMultiplyAdd},
     {"avx2.pmadd.wd", emitWordMultiplyAdd},
     {"avx2.pshuf.b", emitShuffleBytes},

@@ -121,6 +121,22 @@ def test_word_multiply_add_wraps(run, rng, name, lanes):
     assert_same_bits(run(name, expected, x, y), expected)
 
 
+@pytest.mark.parametrize(
+    ("name", "wide", "narrow"), [("packssdw", np.int32, np.int16), ("packsswb", np.int16, np.int8)]
+)
+def test_packs_saturate_within_each_half(run, rng, name, wide, narrow):
+    limits = np.iinfo(narrow)
+    x, y = rng.integers(
+        2 * limits.min, 2 * limits.max, (2, 512, 2, 128 // np.iinfo(wide).bits), wide
+    )
+    expected = (
+        np.concatenate([x, y], -1).clip(limits.min, limits.max).astype(narrow).reshape(512, -1)
+    )
+    assert_same_bits(
+        run(f"avx2.{name}", expected, x.reshape(512, -1), y.reshape(512, -1)), expected
+    )
+
+
 def test_sign_of_every_byte_pair(run):
     x, y = every_byte_pair(32)
     assert_same_bits(run("avx2.psign.b", x, x, y), np.select([y < 0, y > 0], [-x, x]))

@@ -1,0 +1,200 @@
+#include "Codegen/CPU/Cpu.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+Row Row::get(const TensorView &view, Val row) {
+  Val codes = view.getCodeAddress(row, 0);
+  return {codes, view.scales ? view.getScaleAddress(row, 0) : Val()};
+}
+
+Val Cpu::countThreads(Val work) {
+  // Waking a thread takes some microseconds.
+  constexpr int64_t kLeastWorkPerThread = 1 << 15;
+  Val useful = work / kLeastWorkPerThread;
+  if (useful.getConstant().value_or(2) < 2)
+    return b.size(1);
+  Val available = b.callExternal("omp_get_max_threads", b.i32, {}).to(b.i64);
+  return clamp(useful, 1, available);
+}
+
+// Threads start through the GNU OpenMP interface, which LLVM's runtime has too.
+// So code links with either, and shares the pool that PyTorch uses.
+void Cpu::emitParallel(Val items, Val threads,
+                       function_ref<void(Val, Val)> body) {
+  // A function of its own keeps LLVM from moving arithmetic across the change
+  // of mode.
+  Closure work = b.outline("work", {b.i64, b.i64}, [&](Vals range) {
+    body(range[0], range[1]);
+    return Val();
+  });
+  auto runShare = [&](const Closure &closure, Val begin, Val end) {
+    b.emitIf(begin < end,
+             [&] { isa.withIeeeMode([&] { closure({begin, end}); }); });
+  };
+
+  Val isAlone = threads.getConstant() == 1 ? b.constant(b.i1, 1)
+                                           : min(threads, items) <= 1;
+  b.emitIf(
+      isAlone, [&] { runShare(work, b.size(0), items); },
+      [&] {
+        Vals shared = work.captures;
+        shared.push_back(items);
+        Val context = b.allocateOnStack(8 * shared.size());
+        for (auto [i, value] : llvm::enumerate(shared))
+          b.store(value, context + 8 * i);
+
+        Closure thread = b.outline("thread", {b.ptr}, [&](Vals arguments) {
+          Closure local = work;
+          for (auto [i, capture] : llvm::enumerate(local.captures))
+            capture = b.load(arguments[0] + 8 * i, capture.getType());
+          Val total = b.load(arguments[0] + 8 * local.captures.size(), b.i64);
+          Val id = b.callExternal("omp_get_thread_num", b.i32, {}).to(b.i64);
+          Val team = b.callExternal("omp_get_num_threads", b.i32, {}).to(b.i64);
+          Val begin = total * id / team;
+          runShare(local, begin, total * (id + 1) / team);
+          return Val();
+        });
+        Val address{b, LLVM::AddressOfOp::create(
+                           b, cast<LLVM::LLVMFuncOp>(thread.function))};
+        b.callExternal("GOMP_parallel", nullptr,
+                       {address, context, min(threads, items).to(b.i32),
+                        b.constant(b.i32, 0)});
+      });
+}
+
+void Cpu::emitRowsOfShare(Val begin, Val end, Val itemsPerRow,
+                          function_ref<void(Val, Val, Val)> body) {
+  Val firstRow = begin / itemsPerRow;
+  b.emitLoop(firstRow, ceilDiv(end, itemsPerRow), 1, [&](Val row) {
+    Val first = max(begin - row * itemsPerRow, 0);
+    body(row, first, min(end - row * itemsPerRow, itemsPerRow));
+  });
+}
+
+void Cpu::emitRowsInParallel(Val rows, Val itemsPerRow, Val threads,
+                             function_ref<void(Val, Val, Val)> body) {
+  emitParallel(rows * itemsPerRow, threads, [&](Val begin, Val end) {
+    emitRowsOfShare(begin, end, itemsPerRow, body);
+  });
+}
+
+void Cpu::withScratch(ArrayRef<Val> bytes, function_ref<void(Vals)> body) {
+  Vals offsets;
+  Val total = b.size(kCacheLine);
+  for (Val size : bytes) {
+    offsets.push_back(total);
+    total = total + ceilDiv(size, kCacheLine) * kCacheLine;
+  }
+  // glibc's aligned_alloc splits its chunk, and then fails to reuse it.
+  Val memory = b.callExternal("malloc", b.ptr, total);
+  Val address{b, LLVM::PtrToIntOp::create(b, b.i64, memory)};
+  cf::AssertOp::create(b, address != 0, "bfp: out of memory");
+  Val misalignment = address % kCacheLine;
+  body(llvm::map_to_vector<8>(
+      offsets, [&](Val offset) { return memory + (offset - misalignment); }));
+  b.callExternal("free", nullptr, memory);
+}
+
+Val Cpu::countValid(Val length, Val position, int64_t piece) {
+  if (piece == 1 || length.getConstant().value_or(1) % piece == 0)
+    return b.size(piece);
+  return min(length - position, piece);
+}
+
+void Cpu::copyPadded(Val to, Operand bytes, Val from, Val validBits) {
+  if (!paddedCopy)
+    paddedCopy = b.outline(
+        "copy_padded", {b.ptr, b.i64, b.ptr, b.i64}, [&](Vals arguments) {
+          Val target = arguments[0], source = arguments[2];
+          Val whole = arguments[3] / 8, rest = (arguments[3] % 8).to(b.i8);
+          b.clearBytes(target, arguments[1]);
+          b.copyBytes(target, source, whole);
+          // Bits past the last code may hold anything.
+          b.emitIf(rest != 0, [&] {
+            Val last = b.load(source + whole, b.i8);
+            b.store(last & ((1 << rest) - 1), target + whole);
+          });
+          return Val();
+        });
+  paddedCopy({to, b.size(bytes), from, validBits});
+}
+
+Val Cpu::getReadable(Val address, Val valid, int64_t count, int bits) {
+  return b.emitOverride(valid < count, address, [&]() -> Vals {
+    Val buffer = b.allocateOnStack(count * bits / 8);
+    copyPadded(buffer, count * bits / 8, address, valid * bits);
+    return {buffer};
+  })[0];
+}
+
+Val Cpu::loadPadded(Val address, Val valid, int64_t count, int bits) {
+  return b.loadVector(getReadable(address, valid, count, bits), b.i8,
+                      count * bits / 8);
+}
+
+void Cpu::storeValid(Val bytes, Val address, Val valid, int bits) {
+  Val isPartial = valid < bytes.getLanes() * 8 / bits;
+  Val target = b.emitOverride(isPartial, address, [&]() -> Vals {
+    return {b.allocateOnStack(bytes.getLanes())};
+  })[0];
+  b.store(bytes, target);
+  b.emitOverride(isPartial, {}, [&] {
+    copyPadded(address, ceilDiv(valid * bits, 8), target, valid * bits);
+    return Vals();
+  });
+}
+
+Val Cpu::loadCodes(const TensorView &view, Row row, Val column, int64_t count) {
+  Val valid = countValid(view.getRowLength(), column, count);
+  return loadPadded(row.codes + view.getCodeBytes(column), valid, count,
+                    view.getElement().bits);
+}
+
+Val Cpu::loadScaleCodes(const TensorView &view, Row row, Val column,
+                        int64_t count) {
+  int64_t block = view.getRowBlockExtent(),
+          blocks = std::max<int64_t>(count / block, 1);
+  int bits = view.getScale()->bits;
+  Val first = column / block;
+  Val valid = countValid(view.getScalesPerRow(), first, blocks);
+  return isa
+      .unpack(loadPadded(row.scales + first * (bits / 8), valid, blocks, bits),
+              bits)
+      .to(b.i32);
+}
+
+Vals Cpu::loadTransposed(int64_t rows, function_ref<Val(int64_t)> getAddress) {
+  // Loads place rows in their 128-bit quarters, so shuffles need not cross
+  // them.
+  Vals vectors;
+  for (int64_t i = 0; i < 4; ++i) {
+    Vals quarters;
+    for (int64_t row = i; row < rows; row += 4)
+      quarters.push_back(b.loadVector(getAddress(row), b.i32, 4));
+    vectors.push_back(concat(quarters));
+  }
+  // Alternates runs of `run` lanes from one half of each quarter of `x` and
+  // `y`.
+  auto interleave = [&](Val x, Val y, int64_t run, int64_t half) {
+    return x.shuffle(
+        rows,
+        [&](int64_t i) {
+          int64_t within = i % 4;
+          return within / run % 2 * rows + (i - within) + half * 2 +
+                 (run == 1 ? within / 2 : within % 2);
+        },
+        y);
+  };
+  Vals words;
+  for (int64_t half = 0; half < 2; ++half) {
+    Val front = interleave(vectors[0], vectors[1], 1, half);
+    Val back = interleave(vectors[2], vectors[3], 1, half);
+    words.push_back(interleave(front, back, 2, 0));
+    words.push_back(interleave(front, back, 2, 1));
+  }
+  return words;
+}

@@ -1,0 +1,271 @@
+#include "Codegen/CPU/Quantize.h"
+
+#include "Codegen/CPU/Kernels.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+/// Codes are stored this many at a time, which fills whole bytes and vectors.
+constexpr int64_t kPiece = 32;
+constexpr int64_t kPrefetchDistance = 4096;
+
+RowQuantizer::RowQuantizer(Cpu &cpu, const BlockQuantizer &quantizer,
+                           const Encoding &source)
+    : cpu(cpu), b(cpu.b), quantizer(quantizer), source(source),
+      block(quantizer.format.getBlockSize()),
+      lanes(std::min(cpu.lanes, block)) {}
+
+Val RowQuantizer::loadValues(Val address) const {
+  return cpu.isa.decodeBytes(
+      source, b.loadVector(address, b.i8, lanes * source.bits / 8));
+}
+
+/// Lane i holds a maximum for block `firstBlock + i % blocks`. Merging two such
+/// vectors halves the lanes per block, so no reduction is horizontal.
+Val RowQuantizer::findLargest(Val values, int64_t firstBlock,
+                              int64_t blocks) const {
+  if (blocks == 1) {
+    Val largest;
+    for (int64_t i = 0; i < block; i += lanes) {
+      Val address = values + (firstBlock * block + i) * source.bits / 8;
+      Val magnitudes = getMagnitudeBits(loadValues(address));
+      largest = largest ? max(largest, magnitudes) : magnitudes;
+    }
+    return cpu.isa.pin(largest);
+  }
+  int64_t half = blocks / 2;
+  Val x = findLargest(values, firstBlock, half);
+  Val y = findLargest(values, firstBlock + half, half);
+  Val kept =
+      x.shuffle(lanes, [&](int64_t i) { return i & half ? lanes + i : i; }, y);
+  Val swapped = x.shuffle(
+      lanes, [&](int64_t i) { return (i & half ? lanes : 0) + (i ^ half); }, y);
+  return max(kept, swapped);
+}
+
+Val RowQuantizer::computeScales(Val values, Val largest) const {
+  int64_t vectorBytes = lanes * 4, perWord = 32 / source.bits;
+  Val columns = quantizer.measuresError()
+                    ? b.allocateOnStack(block * vectorBytes)
+                    : Val();
+  if (columns)
+    b.emitLoop(0, block / perWord, 4, [&](Val first) {
+      Vals words = cpu.loadTransposed(lanes, [&](int64_t i) {
+        return values + first * 4 + i * block * source.bits / 8;
+      });
+      for (int64_t i = 0; i < 4 * perWord; ++i) {
+        Val codes = (words[i / perWord] >> (i % perWord * 16)) &
+                    ((1LL << source.bits) - 1);
+        b.store(cpu.isa.decode(source, codes),
+                columns + (first * perWord + i) * vectorBytes);
+      }
+    });
+  return quantizer.computeScales(largest, [&](Val index) {
+    return b.loadVector(columns + index * vectorBytes, b.f32, lanes);
+  });
+}
+
+void RowQuantizer::emitRun(const Job &job, Val start) const {
+  int scaleBits = quantizer.format.scale->bits,
+      bits = quantizer.format.element->bits;
+  int64_t itemBytes = source.bits / 8;
+  Val valid = cpu.countValid(job.length, start, getRunLength());
+  Val validBlocks = ceilDiv(valid, block),
+      scaleOffset = start / block * (scaleBits / 8);
+  Val address = job.values + start * itemBytes;
+  Val values = cpu.getReadable(address, valid, getRunLength(), source.bits);
+
+  Val largest = findLargest(values, 0, lanes);
+  Val codes;
+  if (job.givenScales) {
+    Val given = cpu.loadPadded(job.givenScales + scaleOffset, validBlocks,
+                               lanes, scaleBits);
+    codes = cpu.isa.unpack(given, scaleBits).to(b.i32);
+  } else {
+    codes = computeScales(values, largest);
+  }
+  BlockScales scales = quantizer.prepare(codes, largest);
+  cpu.storeValid(cpu.isa.pack(scales.codes, scaleBits),
+                 job.result.scales + scaleOffset, validBlocks, scaleBits);
+  Val factors = b.allocateOnStack(lanes * 4), keep = b.allocateOnStack(lanes);
+  b.store(scales.factors, factors);
+  b.store(scales.keep, keep);
+
+  b.emitLoop(0, valid, kPiece, [&](Val piece) {
+    for (int64_t line = 0; line < kPiece * itemBytes; line += kCacheLine)
+      b.prefetch(address + (piece * itemBytes + (line + kPrefetchDistance)));
+    int64_t blocks = std::max<int64_t>(kPiece / block, 1);
+    Vals pieceFactors, pieceKeep;
+    for (int64_t i = 0; i < blocks; ++i) {
+      Val lane = piece / block + i;
+      pieceFactors.push_back(
+          b.load(factors + lane * 4, b.f32).broadcast(kPiece / blocks));
+      pieceKeep.push_back(b.load(keep + lane, b.i8).broadcast(kPiece / blocks));
+    }
+    Val x = cpu.isa.decodeBytes(source, b.loadVector(values + piece * itemBytes,
+                                                     b.i8, kPiece * itemBytes));
+    Val columns = (start + piece).to(b.i32) + b.iota(kPiece);
+    Val factor = concat(pieceFactors);
+    Val encoded =
+        quantizer.encode(x, factor, concat(pieceKeep), job.index, columns);
+    Val count =
+        valid.getConstant() ? b.size(kPiece) : min(valid - piece, kPiece);
+    cpu.storeValid(cpu.isa.pack(encoded, bits),
+                   job.result.codes + (start + piece) / 8 * bits, count, bits);
+  });
+}
+
+namespace {
+
+struct QuantizeKernel {
+  Cpu &cpu;
+  Emitter &b;
+  BlockQuantizer quantizer;
+  TensorView source, result;
+  /// The result's view, with the given scales in place of its own.
+  std::optional<TensorView> given;
+
+  void emitAlongRows(Val threads) const {
+    RowQuantizer rows(cpu, quantizer, source.getElement());
+    Val rowCount = source.getRowCount(), length = source.getRowLength();
+    // Rows of whole blocks are one long row, which has only one ragged end.
+    if (quantizer.rounding != Rounding::Stochastic) {
+      Val joins = length % quantizer.format.getBlockSize() == 0;
+      length = select(joins, length * rowCount, length);
+      rowCount = select(joins, 1, rowCount);
+    }
+    Val runs = ceilDiv(length, rows.getRunLength());
+    cpu.emitRowsInParallel(
+        rowCount, runs, threads, [&](Val row, Val begin, Val end) {
+          RowQuantizer::Job job{source.getCodeAddress(row, 0), length, row,
+                                Row::get(result, row),
+                                given ? given->getScaleAddress(row, 0) : Val()};
+          b.emitLoop(begin, end, 1, [&](Val run) {
+            rows.emitRun(job, run * rows.getRunLength());
+          });
+        });
+  }
+
+  /// With blocks across rows, each lane is a column.
+  void emitAcrossRows(Val threads) const {
+    int64_t axis = result.getBlockType().getAxis(),
+            block = quantizer.format.getBlockSize();
+    Val length = source.sizes[axis], blocks = ceilDiv(length, block);
+    Val inner = source.multiplySizes(axis + 1, source.getRank() - 1);
+    Val pieces = ceilDiv(source.getRowLength(), kPiece);
+    Val scaleRows = source.multiplySizes(0, axis) * blocks * inner;
+    cpu.emitParallel(scaleRows * pieces, threads, [&](Val begin, Val end) {
+      b.emitLoop(begin, end, 1, [&](Val item) {
+        Val scaleRow = item / pieces, blockIndex = scaleRow / inner;
+        Val position = blockIndex % blocks * block;
+        Val firstRow = (blockIndex / blocks * length + position) * inner +
+                       scaleRow % inner;
+        emitColumns(firstRow, inner, cpu.countValid(length, position, block),
+                    item % pieces * kPiece);
+      });
+    });
+  }
+
+  void emitColumns(Val firstRow, Val rowStep, Val rows, Val column) const {
+    constexpr int64_t kPieceBytes = kPiece * 4;
+    const Format &format = quantizer.format;
+    Val valid = cpu.countValid(source.getRowLength(), column, kPiece);
+    // The rows of a block often share a cache set, so they are read only once.
+    Val copy = b.allocateOnStack(format.getBlockSize() * kPieceBytes);
+    auto loadCopy = [&](Val i) {
+      return b.loadVector(copy + i * kPieceBytes, b.f32, kPiece);
+    };
+    if (quantizer.measuresError())
+      b.clearBytes(copy + rows * kPieceBytes,
+                   (format.getBlockSize() - rows) * kPieceBytes);
+    Val none = b.constant(b.vector(b.i32, kPiece), 0);
+    Val largest = b.emitLoop(0, rows, 1, none, [&](Val i, Vals sofar) -> Vals {
+      Val address = source.getCodeAddress(firstRow + i * rowStep, column);
+      for (int64_t line = 0; line < kPiece * source.getElement().bits / 8;
+           line += kCacheLine)
+        b.prefetch(address + (2 * kPieceBytes + line));
+      Val bytes =
+          cpu.loadPadded(address, valid, kPiece, source.getElement().bits);
+      Val values = cpu.isa.decodeBytes(source.getElement(), bytes);
+      b.store(values, copy + i * kPieceBytes);
+      return {max(sofar[0], getMagnitudeBits(values))};
+    })[0];
+
+    Val codes = given ? cpu.loadScaleCodes(*given, Row::get(*given, firstRow),
+                                           column, kPiece)
+                      : quantizer.computeScales(largest, loadCopy);
+    BlockScales scales = quantizer.prepare(codes, largest);
+    Val scaleBytes = cpu.isa.pack(scales.codes, format.scale->bits);
+    cpu.storeValid(scaleBytes, result.getScaleAddress(firstRow, column), valid,
+                   format.scale->bits);
+    Val columns = column.to(b.i32) + b.iota(kPiece);
+    b.emitLoop(0, rows, 1, [&](Val i) {
+      Val row = firstRow + i * rowStep;
+      Val encoded = quantizer.encode(loadCopy(i), scales.factors, scales.keep,
+                                     row, columns);
+      Val bytes = cpu.isa.pack(encoded, format.element->bits);
+      cpu.storeValid(bytes, result.getCodeAddress(row, column), valid,
+                     format.element->bits);
+    });
+  }
+};
+
+} // namespace
+
+void bfp::emitKernel(Cpu &cpu, QuantizeOp op, const KernelOperands &operands) {
+  const TensorView &source = operands.getTensor(op.getSource());
+  Val tensorScale = operands.getScalar(op.getTensorScale());
+  QuantizeKernel kernel{cpu,
+                        cpu.b,
+                        {cpu.b, cpu.isa, op.getType().getFormat(),
+                         op.getEffectiveRule(), op.getRounding(), tensorScale,
+                         operands.getScalar(op.getSeed())},
+                        source,
+                        operands.getResult(source.sizes)};
+  if (op.getScales()) {
+    kernel.given = kernel.result;
+    kernel.given->scales = operands.getTensor(op.getScales()).codes;
+  }
+  Val work = source.multiplySizes(0, source.getRank());
+  Val threads =
+      cpu.countThreads(kernel.quantizer.measuresError() ? work * 8 : work);
+  if (op.getType().getAxis() == source.getRank() - 1)
+    kernel.emitAlongRows(threads);
+  else
+    kernel.emitAcrossRows(threads);
+}
+
+void bfp::emitKernel(Cpu &cpu, TensorScaleOp op,
+                     const KernelOperands &operands) {
+  Emitter &b = cpu.b;
+  const TensorView &source = operands.getTensor(op.getSource());
+  const Encoding &encoding = source.getElement();
+  Val count = source.multiplySizes(0, source.getRank());
+  Val largest = b.allocateOnStack(4);
+  b.store(b.constant(b.i32, 0), largest);
+
+  cpu.emitParallel(
+      ceilDiv(count, kPiece), cpu.countThreads(count / 4),
+      [&](Val begin, Val end) {
+        Val none = b.constant(b.vector(b.i32, kPiece), 0);
+        Val local =
+            b.emitLoop(begin, end, 1, none, [&](Val piece, Vals sofar) -> Vals {
+              Val address = source.codes + piece * (kPiece * encoding.bits / 8);
+              b.prefetch(address + kPrefetchDistance);
+              Val valid = cpu.countValid(count, piece * kPiece, kPiece);
+              Val bytes = cpu.loadPadded(address, valid, kPiece, encoding.bits);
+              return {max(sofar[0], getFiniteMagnitudeBits(
+                                        cpu.isa.decodeBytes(encoding, bytes)))};
+            })[0];
+        Val reduced =
+            foldHalves(local, 1, [](Val x, Val y) { return max(x, y); })[0];
+        LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::max, largest, reduced,
+                                  LLVM::AtomicOrdering::monotonic);
+      });
+  cpu.emitParallel(b.size(1), b.size(1), [&](Val, Val) {
+    Val scale = emitTensorScale(op.getFormat().getValue(),
+                                op.getEffectiveRule(), b.load(largest, b.i32));
+    b.store(scale, operands.getResult({}).codes);
+  });
+}

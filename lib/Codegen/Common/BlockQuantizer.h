@@ -1,0 +1,63 @@
+// Quantization's arithmetic, with one block in each lane. It gives the bits of
+// the reference codec. Kernels decide how blocks get into lanes.
+
+#ifndef BFP_LIB_CODEGEN_COMMON_BLOCKQUANTIZER_H
+#define BFP_LIB_CODEGEN_COMMON_BLOCKQUANTIZER_H
+
+#include "Codegen/Common/VectorCodec.h"
+
+namespace mlir::bfp {
+
+struct BlockScales {
+  Val codes;
+  /// What `BlockQuantizer::encode` needs of each block: an f32 factor, and an
+  /// i8 mask that is zero for a NaN block.
+  Val factors, keep;
+};
+
+struct BlockQuantizer {
+  /// Gives element `index` of every block. Missing elements are zero.
+  using ElementLoader = function_ref<Val(Val index)>;
+
+  Emitter &b;
+  VectorCodec &codec;
+  Format format;
+  ScaleRule rule;
+  Rounding rounding = Rounding::NearestEven;
+  /// Null if the format or the rounding has no use for them.
+  Val tensorScale, seed;
+
+  /// Whether `computeScales` reads the elements, and not only their maximum.
+  bool measuresError() const {
+    return rule == ScaleRule::Search || rule == ScaleRule::FourOverSix;
+  }
+
+  /// Scale codes, from the magnitude bits of each block's largest element.
+  Val computeScales(Val largest, ElementLoader loadElement) const;
+  /// Completes computed or given scale codes.
+  BlockScales prepare(Val codes, Val largest) const;
+  /// The codes of `values`, which lie at `row` and `columns` (i32) of the
+  /// tensor.
+  Val encode(Val values, Val factors, Val keep, Val row, Val columns) const;
+
+private:
+  Val computePowerOfTwoScales(Val largest) const;
+  Val computeFloatScales(Val largest, float top) const;
+  Val clampScales(Val codes) const;
+  Val getFactors(Val scales) const;
+  Val applyFactors(Val values, Val factors) const;
+  Val measureErrors(Val codes, ElementLoader loadElement) const;
+  /// A power of two has an exact reciprocal, so division can be avoided.
+  bool multiplies() const {
+    return format.scale->isPowerOfTwo() && !tensorScale;
+  }
+};
+
+/// The magnitude bits of each value, or zero if it is not finite.
+Val getFiniteMagnitudeBits(Val values);
+/// The tensor scale, from the magnitude bits of the largest finite element.
+Val emitTensorScale(const Format &format, ScaleRule rule, Val largest);
+
+} // namespace mlir::bfp
+
+#endif // BFP_LIB_CODEGEN_COMMON_BLOCKQUANTIZER_H

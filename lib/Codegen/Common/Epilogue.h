@@ -1,0 +1,33 @@
+// What a matmul does to its sums before it stores them: add the accumulator,
+// run the epilogue region, and narrow.
+
+#ifndef BFP_LIB_CODEGEN_COMMON_EPILOGUE_H
+#define BFP_LIB_CODEGEN_COMMON_EPILOGUE_H
+
+#include "Codegen/Common/TensorView.h"
+#include "Codegen/Common/VectorCodec.h"
+
+namespace mlir::bfp {
+
+struct Epilogue {
+  /// Loads as many consecutive items of `encoding` as there are sums, as bytes.
+  /// The kernel knows how many of them exist.
+  using Loader = function_ref<Val(Val address, const Encoding &encoding)>;
+
+  Emitter &b;
+  VectorCodec &codec;
+  MatmulOp op;
+  const KernelOperands &operands;
+  TensorView result;
+
+  /// The bytes to store for `sums`, which start at `row` and `column`.
+  Val emit(Val sums, Val row, Val column, Loader load) const;
+
+private:
+  Val loadOperand(Value operand, int64_t lanes, Val row, Val column,
+                  Loader load) const;
+};
+
+} // namespace mlir::bfp
+
+#endif // BFP_LIB_CODEGEN_COMMON_EPILOGUE_H

@@ -1,0 +1,74 @@
+// A kernel's view of one operand: pointers, sizes, and the addresses of its
+// rows. A row runs along the last axis, and rows are numbered through all other
+// axes. A dense tensor is viewed as codes without scales.
+//
+// In a 2x70x8 MXFP4 tensor blocked along axis 1, row 110 is (1, 40), and its
+// scales are row 4 of 2 * 3.
+
+#ifndef BFP_LIB_CODEGEN_COMMON_TENSORVIEW_H
+#define BFP_LIB_CODEGEN_COMMON_TENSORVIEW_H
+
+#include "Codegen/Common/Emitter.h"
+#include "bfp/Dialect/Bfp.h"
+
+namespace mlir::bfp {
+
+struct TensorView {
+  Type type;
+  Vals sizes;
+  /// Pointers. `scales` is null for a dense tensor.
+  Val codes, scales;
+  /// An f32, or null.
+  Val tensorScale;
+
+  BlockTensorType getBlockType() const {
+    return dyn_cast<BlockTensorType>(type);
+  }
+  const Encoding &getElement() const;
+  /// Null for a dense tensor.
+  const Encoding *getScale() const;
+  int64_t getRank() const { return sizes.size(); }
+  /// 1 along an axis that is not blocked.
+  int64_t getBlockExtent(int64_t axis) const;
+  int64_t getRowBlockExtent() const { return getBlockExtent(getRank() - 1); }
+
+  /// The product of the sizes from `first` up to but not including `last`.
+  Val multiplySizes(int64_t first, int64_t last) const;
+  Val getRowCount() const { return multiplySizes(0, getRank() - 1); }
+  Val getRowLength() const { return sizes.back(); }
+  /// The bytes that `count` codes take up, rounded up.
+  Val getCodeBytes(Val count) const;
+  Val getRowBytes() const { return getCodeBytes(getRowLength()); }
+  Val getScalesPerRow() const;
+
+  /// In the canonical layout. `column` must start a byte.
+  Val getCodeAddress(Val row, Operand column) const;
+  Val getScaleAddress(Val row, Operand column) const;
+};
+
+/// The values that a kernel's op uses and defines, as a kernel sees them.
+class KernelOperands {
+public:
+  /// Pointers and i64 sizes in the order of `KernelOp`'s operands, except that
+  /// a dense tensor is followed by its dynamic sizes too.
+  KernelOperands(Emitter &b, KernelOp kernel, ArrayRef<Val> arguments);
+
+  const TensorView &getTensor(Value operand) const {
+    return tensors.at(operand);
+  }
+  /// A scalar, or the content of a tensor of rank 0. Null for null.
+  Val getScalar(Value operand) const;
+  /// The result, which has these sizes.
+  TensorView getResult(ArrayRef<Val> sizes) const;
+
+private:
+  Emitter &b;
+  DenseMap<Value, TensorView> tensors;
+  DenseMap<Value, Val> scalars;
+  Type resultType;
+  Vals outputs;
+};
+
+} // namespace mlir::bfp
+
+#endif // BFP_LIB_CODEGEN_COMMON_TENSORVIEW_H

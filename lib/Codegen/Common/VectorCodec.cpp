@@ -1,0 +1,220 @@
+#include "Codegen/Common/VectorCodec.h"
+
+#include <bit>
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+namespace {
+
+int32_t getBits(double value) {
+  return std::bit_cast<int32_t>(static_cast<float>(value));
+}
+
+/// How far below an f32's mantissa this encoding's ends.
+int getMantissaShift(const Encoding &encoding) {
+  return 23 - encoding.mantissaBits;
+}
+
+/// Whether a code is just the top bits of an f32.
+bool isTruncatedF32(const Encoding &encoding) {
+  return encoding.bits + getMantissaShift(encoding) == 32;
+}
+
+/// The f32 bits of the value below which the spacing of codes stops shrinking.
+int32_t getLowestBinade(const Encoding &encoding) {
+  return getBits(std::ldexp(encoding.getUnit(), encoding.mantissaBits));
+}
+
+/// The f32 bits of the power of two that starts each magnitude's binade.
+Val getBinades(const Encoding &encoding, Val magnitudes) {
+  return max(magnitudes & kF32ExponentMask, getLowestBinade(encoding));
+}
+
+Val getSaturatedMagnitudes(const Encoding &encoding, Val values) {
+  return min(getMagnitudeBits(values), getBits(encoding.getLargest()));
+}
+
+} // namespace
+
+Val VectorCodec::decode(const Encoding &encoding, Val codes) {
+  int shift = getMantissaShift(encoding);
+  if (isTruncatedF32(encoding))
+    return (codes << shift).as(b.f32);
+  if (encoding.isPowerOfTwo()) {
+    // The least scale is an f32 subnormal.
+    Val bits = max(codes << 23, getBits(encoding.getUnit()));
+    return select(codes == encoding.getNanCode(), kF32QuietNan, bits).as(b.f32);
+  }
+  Val top = codes << (32 - encoding.bits);
+  if (encoding.isInteger())
+    return top.toSigned(b.f32) *
+           std::ldexp(encoding.getUnit(), encoding.bits - 32);
+
+  // Subnormal codes are converted as integers: multiplying an f32 subnormal is
+  // slow on some CPUs.
+  Val magnitudes = codes & encoding.getMagnitudeMask();
+  Val normal = (magnitudes << shift) + ((127 - encoding.bias) << 23);
+  Val subnormal = (magnitudes.toSigned(b.f32) * encoding.getUnit()).as(b.i32);
+  Val bits =
+      select(magnitudes < (1 << encoding.mantissaBits), subnormal, normal);
+  if (encoding.hasNan())
+    bits = select(magnitudes > encoding.getLargestCode(),
+                  bits | kF32ExponentMask, bits);
+  return (bits | (top & INT32_MIN)).as(b.f32);
+}
+
+Val VectorCodec::encodeMagnitudes(const Encoding &encoding, Val magnitudes) {
+  int shift = getMantissaShift(encoding);
+  if (shift == 0)
+    return magnitudes;
+  if (isTruncatedF32(encoding))
+    return (magnitudes + ((magnitudes >> shift) & 1) +
+            ((1 << (shift - 1)) - 1)) >>
+           shift;
+  // Adding a number whose last place is the spacing of codes rounds to nearest
+  // even. The sum's mantissa counts steps within the binade, on top of the
+  // codes of the binades below. Those are an even number, so ties are not
+  // disturbed.
+  Val binades = getBinades(encoding, magnitudes);
+  Val rounders = binades + (binades >> shift) +
+                 ((shift << 23) - (getLowestBinade(encoding) >> shift));
+  return (magnitudes.as(b.f32) + rounders.as(b.f32)).as(b.i32);
+}
+
+Val VectorCodec::applySign(const Encoding &encoding, Val codes, Val values) {
+  // Narrow lanes take fewer instructions, so the sign is applied last.
+  Type type = getCodeType(encoding);
+  Val signs = (values.as(b.i32) < 0).toSigned(type);
+  codes = codes.to(type);
+  if (encoding.isInteger())
+    return (codes ^ signs) - signs;
+  return codes | (signs & (1U << (encoding.bits - 1)));
+}
+
+Val VectorCodec::encode(const Encoding &encoding, Val values) {
+  if (encoding.isInteger()) {
+    // The low bits of this sum are the rounded value in two's complement.
+    double largest = encoding.getLargest(),
+           rounder = 0x1.8p23 * encoding.getUnit();
+    return (clamp(values, -largest, largest) + rounder)
+        .as(b.i32)
+        .to(getCodeType(encoding));
+  }
+  Val codes =
+      encodeMagnitudes(encoding, getSaturatedMagnitudes(encoding, values));
+  return applySign(encoding, codes, values);
+}
+
+Val VectorCodec::encodeDirected(const Encoding &encoding, Val values,
+                                Val random) {
+  Val magnitudes = getSaturatedMagnitudes(encoding, values);
+  Val binades = getBinades(encoding, magnitudes);
+  Val stepsPerOne = (((254 + encoding.mantissaBits) << 23) - binades).as(b.f32);
+  Val exact = magnitudes.as(b.f32) * stepsPerOne;
+  Val steps = exact.toSigned(b.i32);
+  if (random) {
+    Val fraction = exact - steps.toSigned(b.f32);
+    steps =
+        steps + ((random >> 8).toSigned(b.f32) * 0x1p-24 < fraction).to(b.i32);
+  }
+  Val codes = steps + ((binades - getLowestBinade(encoding)) >>
+                       getMantissaShift(encoding));
+  return applySign(encoding, codes, values);
+}
+
+Val VectorCodec::roundMagnitudes(const Encoding &encoding, Val values) {
+  Val magnitudes = getSaturatedMagnitudes(encoding, values);
+  Val rounders =
+      (getBinades(encoding, magnitudes) + (getMantissaShift(encoding) << 23))
+          .as(b.f32);
+  return magnitudes.as(b.f32) + rounders - rounders;
+}
+
+Val VectorCodec::narrow(const Encoding &encoding, Val values) {
+  if (encoding.bits == 32)
+    return values.as(b.i32);
+  // The next power of two after the largest value encodes as infinity.
+  int32_t overflow = (128 + encoding.getMaxExponent()) << 23;
+  Val codes =
+      encodeMagnitudes(encoding, min(getMagnitudeBits(values), overflow));
+  return select(isNan(values), encoding.getNanCode(),
+                applySign(encoding, codes, values));
+}
+
+/// Rounds f64 values to f32 so that a later rounding to fewer bits gives what a
+/// direct one would: toward zero, with the last bit set if that was inexact.
+static Val roundToOdd(Val wide) {
+  Emitter &b = wide.getEmitter();
+  Val nearest = wide.to(b.f32);
+  Val back = nearest.to(b.f64);
+  Val backMagnitude = back.as(b.i64) & INT64_MAX;
+  Val wentUp = backMagnitude > (wide.as(b.i64) & INT64_MAX);
+  Val truncated = nearest.as(b.i32) - wentUp.to(b.i32);
+  return (truncated | (back != wide).to(b.i32)).as(b.f32);
+}
+
+Val VectorCodec::dequantize(const Format &format, const Encoding &result,
+                            Val elements, Val scales, Val tensorScale) {
+  scales = scales.broadcast(elements.getLanes());
+  bool isProductExact =
+      format.scale->getPrecision() + format.element->getPrecision() <= 24;
+  bool staysInRange = format.scale->getMaxExponent() < 127;
+  bool roundsOnceInF32 =
+      tensorScale ? result.bits == 32 && isProductExact && staysInRange
+                  : result.bits == 32 || isProductExact;
+  Val values;
+  if (roundsOnceInF32) {
+    values = tensorScale ? scales * elements * tensorScale : scales * elements;
+  } else {
+    Val wideScales = scales.to(b.f64);
+    Val wide = wideScales * elements.to(b.f64);
+    if (tensorScale)
+      wide = wide * tensorScale.to(b.f64);
+    values = result.bits == 32 ? wide.to(b.f32) : roundToOdd(wide);
+  }
+
+  // An infinite factor lifts the limit to which finite products saturate.
+  double largest = result.getLargest();
+  Val limit = b.constant(values.getType(), largest);
+  for (auto [factor, encoding] : {std::pair{elements, format.element},
+                                  {scales, format.scale},
+                                  {tensorScale, &Encoding::getF32()}})
+    if (factor && encoding->specials == Encoding::Specials::Ieee)
+      limit = select(isNonFinite(factor), INFINITY, limit);
+  Val low = 0.0 - limit;
+  values = max(low, min(limit, values));
+  return narrow(result, select(isNan(values), NAN, values));
+}
+
+Val VectorCodec::pack(Val codes, int bits) {
+  if (bits >= 8)
+    return codes.to(b.getIntegerType(bits)).as(b.i8);
+  Val pairs = codes.to(b.i8).as(b.i16);
+  if (bits == 4)
+    return (pairs | (pairs >> 4)).to(b.i8);
+  pairs = (pairs & 0xFF) | ((pairs >> 8) << bits);
+  Val quads = pairs.as(b.i32);
+  quads = (quads & 0xFFF) | ((quads >> 16) << 12);
+  return quads.as(b.i8).shuffle(codes.getLanes() / 4 * 3,
+                                [](int64_t i) { return i + i / 3; });
+}
+
+Val VectorCodec::spreadSixBitCodes(Val words) {
+  Val pairs = (words & 0xFFF) | ((words << 4) & 0x0FFF0000);
+  return (pairs & 0x003F003F) | ((pairs << 2) & 0x3F003F00);
+}
+
+Val VectorCodec::unpack(Val bytes, int bits) {
+  if (bits >= 8)
+    return bytes.as(b.getIntegerType(bits));
+  if (bits == 4) {
+    Val pairs = bytes.to(b.i16);
+    return ((pairs | (pairs << 4)) & 0x0F0F).as(b.i8);
+  }
+  Val words = bytes.shuffle(bytes.getLanes() / 3 * 4, [](int64_t i) {
+    return i / 4 * 3 + std::min<int64_t>(i % 4, 2);
+  });
+  return spreadSixBitCodes(words.as(b.i32)).as(b.i8);
+}

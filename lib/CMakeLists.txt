@@ -1,2 +1,11 @@
 # Each library depends only on those above it.
+add_subdirectory(Format)
+add_subdirectory(Layout)
+add_subdirectory(Dialect)
+add_subdirectory(Target)
+add_subdirectory(Transforms)
+add_subdirectory(Codegen)
+add_subdirectory(Conversion)
 add_subdirectory(Emulator)
+add_subdirectory(Pipelines)
+add_subdirectory(CAPI)

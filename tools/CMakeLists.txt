@@ -1,2 +1,3 @@
-
+add_subdirectory(bfp-compile)
 add_subdirectory(bfp-emulate)
+add_subdirectory(bfp-opt)

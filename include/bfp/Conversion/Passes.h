@@ -1,0 +1,28 @@
+// The steps of --bfp-lower that leave the bfp dialect.
+
+#ifndef BFP_CONVERSION_PASSES_H
+#define BFP_CONVERSION_PASSES_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::bfp {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "bfp/Conversion/Passes.h.inc"
+
+/// Lets one-shot bufferization handle `bfp.kernel`.
+void registerBufferizationModels(DialectRegistry &registry);
+
+/// What follows an entry point's name in that of the function that gives the
+/// sizes of its results.
+inline constexpr StringLiteral kSizesSuffix = "_sizes";
+
+/// The C type of a scalar or of a dense tensor's items, if the C interface has
+/// one.
+std::optional<StringRef> getCType(Type type);
+
+} // namespace mlir::bfp
+
+#endif // BFP_CONVERSION_PASSES_H

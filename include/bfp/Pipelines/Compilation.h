@@ -1,0 +1,67 @@
+// Compiles a module from start to end: fuse, lower, optimize, emit.
+//
+//   llvm::Expected<Compilation> compiled = Compilation::run(source, {.target =
+//   "avx2"}); llvm::Expected<std::string> object =
+//   compiled->emit(Artifact::Binary);
+
+#ifndef BFP_PIPELINES_COMPILATION_H
+#define BFP_PIPELINES_COMPILATION_H
+
+#include "bfp/Pipelines/Signature.h"
+#include "bfp/Target/Target.h"
+#include "llvm/Support/MemoryBufferRef.h"
+
+#include <memory>
+#include <vector>
+
+namespace llvm {
+class LLVMContext;
+class Module;
+class TargetMachine;
+} // namespace llvm
+
+namespace mlir::bfp {
+
+struct CompileOptions {
+  std::string target = "host";
+  bool requireNative = false;
+  /// Emits code for this machine that models the target's instructions.
+  bool emulate = false;
+};
+
+enum class Artifact : uint8_t { Llvm, Assembly, Binary, Library };
+
+class Compilation {
+public:
+  /// `source` is MLIR text or bytecode. An error holds all its diagnostics,
+  /// with their locations if the source has a name.
+  static llvm::Expected<Compilation> run(llvm::MemoryBufferRef source,
+                                         const CompileOptions &options);
+
+  Compilation(Compilation &&) noexcept;
+  ~Compilation();
+
+  /// The target that the emitted code needs: the host, under emulation.
+  const Target &getTarget() const { return target; }
+  ArrayRef<Signature> getSignatures() const { return signatures; }
+  /// Remarks and warnings.
+  ArrayRef<std::string> getRemarks() const { return remarks; }
+  llvm::Module &getModule() { return *module; }
+
+  /// The bytes of a file. The back end changes the module, so call this once.
+  llvm::Expected<std::string> emit(Artifact artifact);
+
+private:
+  Compilation();
+
+  Target target;
+  std::vector<Signature> signatures;
+  std::vector<std::string> remarks;
+  std::unique_ptr<llvm::LLVMContext> context;
+  std::unique_ptr<llvm::Module> module;
+  std::unique_ptr<llvm::TargetMachine> machine;
+};
+
+} // namespace mlir::bfp
+
+#endif // BFP_PIPELINES_COMPILATION_H

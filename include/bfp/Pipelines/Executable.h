@@ -1,0 +1,41 @@
+// A compiled module, loaded into this process.
+
+#ifndef BFP_PIPELINES_EXECUTABLE_H
+#define BFP_PIPELINES_EXECUTABLE_H
+
+#include "bfp/Pipelines/Compilation.h"
+
+namespace llvm::orc {
+class LLJIT;
+} // namespace llvm::orc
+
+namespace mlir::bfp {
+
+class Executable {
+public:
+  /// A function of the C interface. Each argument is the low bytes of one slot.
+  using Invoker = const char *(*)(const uint64_t *slots);
+
+  struct Function {
+    Signature signature;
+    Invoker run, getSizes;
+  };
+
+  /// Refuses code for instructions that this CPU lacks.
+  static llvm::Expected<Executable> load(Compilation compilation);
+
+  Executable(Executable &&) noexcept;
+  ~Executable();
+
+  ArrayRef<Function> getFunctions() const { return functions; }
+
+private:
+  Executable();
+
+  std::unique_ptr<llvm::orc::LLJIT> jit;
+  std::vector<Function> functions;
+};
+
+} // namespace mlir::bfp
+
+#endif // BFP_PIPELINES_EXECUTABLE_H

@@ -1,0 +1,322 @@
+#include "bfp-c/Bfp.h"
+
+#include "bfp/Dialect/Bfp.h"
+#include "bfp/Pipelines/Executable.h"
+#include "mlir/AsmParser/AsmParser.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Allocator.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/StringSaver.h"
+
+#include <atomic>
+#include <cstring>
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+// NOLINTBEGIN(readability-identifier-naming): OpenMP's names
+extern "C" int omp_get_max_threads();
+extern "C" void omp_set_num_threads(int count);
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+/// A type, with what a call needs of it worked out once.
+struct Parameter {
+  const ValueType *type;
+  SmallVector<Part, 3> parts;
+  BfpType described;
+};
+
+using Slots = SmallVector<uint64_t, 32>;
+
+thread_local std::string lastError, lastText;
+std::atomic<int> threadCount = 0;
+
+bool fail(std::string message) {
+  lastError = std::move(message);
+  return false;
+}
+
+template <typename T>
+const char *keepText(const T &printable) {
+  lastText.clear();
+  llvm::raw_string_ostream(lastText) << printable;
+  return lastText.c_str();
+}
+
+ArrayRef<int64_t> getSizes(const BfpShape &shape) {
+  return {shape.sizes, size_t(shape.rank)};
+}
+
+/// Fills in the buffers of a value whose shape is set. Fails if it is too
+/// large.
+bool describeBuffers(const Parameter &parameter, BfpValue &value) {
+  const ValueType &type = *parameter.type;
+  value.bufferCount = type.storage ? parameter.parts.size() : 1;
+  int64_t room = BlockTensorType::kMaxElements;
+  for (int64_t size : getSizes(value.shape))
+    if (size < 0 || (size > 0 && (room /= size) == 0))
+      return fail(llvm::formatv(
+          "the size {0} is negative, or takes a tensor past 2^48 elements",
+          size));
+  for (size_t i = 0; i < value.bufferCount; ++i) {
+    BfpBuffer &buffer = value.buffers[i];
+    buffer = {nullptr, size_t(type.itemBytes), value.shape,
+              type.element.c_str()};
+    if (type.storage) {
+      const Part &part = parameter.parts[i];
+      buffer.shape.rank = part.extents.size();
+      llvm::copy(part.getShape(getSizes(value.shape)), buffer.shape.sizes);
+      buffer.bytes = part.getItemBytes();
+      buffer.element = part.floatType ? part.floatType->name.data() : "ui8";
+    }
+    buffer.bytes *= llvm::product_of(getSizes(buffer.shape));
+  }
+  return true;
+}
+
+/// Checks a value against its type, and adds its buffers to the arguments.
+bool passBuffers(const Parameter &parameter, const BfpValue &value,
+                 StringRef role, size_t index, Slots &slots) {
+  const ValueType &type = *parameter.type;
+  auto fits = [](int64_t wanted, int64_t size) {
+    return ShapedType::isDynamic(wanted) || wanted == size;
+  };
+  if (value.shape.rank < 0 || value.shape.rank > BfpMaxRank)
+    return fail(llvm::formatv("{0} {1} has rank {2}, but must be {3}", role,
+                              index, value.shape.rank, type.spelling));
+  ArrayRef<int64_t> sizes = getSizes(value.shape);
+  if (!llvm::equal(type.shape, sizes, fits))
+    return fail(llvm::formatv(
+        "{0} {1} has the shape ({2}), but must be {3}", role, index,
+        llvm::make_range(sizes.begin(), sizes.end()), type.spelling));
+  BfpValue wanted;
+  wanted.shape = value.shape;
+  if (!describeBuffers(parameter, wanted))
+    return false;
+  if (value.bufferCount != wanted.bufferCount)
+    return fail(llvm::formatv("{0} {1} has {2} buffers, but {3} has {4}", role,
+                              index, value.bufferCount, type.spelling,
+                              wanted.bufferCount));
+  for (size_t i = 0; i < wanted.bufferCount; ++i) {
+    if (value.buffers[i].bytes != wanted.buffers[i].bytes)
+      return fail(llvm::formatv(
+          "buffer {0} of {1} {2} has {3} bytes, but needs {4}", i, role, index,
+          value.buffers[i].bytes, wanted.buffers[i].bytes));
+    slots.push_back(reinterpret_cast<uintptr_t>(value.buffers[i].data));
+  }
+  return true;
+}
+
+/// Parses with the bfp dialect alone, keeping the first error.
+template <typename Use>
+bool withParser(Use use) {
+  MLIRContext context(MLIRContext::Threading::DISABLED);
+  context.loadDialect<BfpDialect>();
+  ScopedDiagnosticHandler handler(
+      &context, [](Diagnostic &diagnostic) { fail(diagnostic.str()); });
+  return use(context);
+}
+
+} // namespace
+
+struct BfpFunction {
+  const Executable::Function *code;
+  SmallVector<Parameter, 0> inputs, results;
+
+  bool passInputs(const BfpValue *values, Slots &slots) const {
+    for (auto [i, input] : llvm::enumerate(inputs)) {
+      const BfpValue &value = values[i];
+      if (!passBuffers(input, value, "argument", i, slots))
+        return false;
+      if (!input.type->isTensor)
+        std::memcpy(&slots.back(), value.buffers[0].data,
+                    value.buffers[0].bytes);
+      for (auto [wanted, size] :
+           llvm::zip(input.type->shape, value.shape.sizes))
+        if (ShapedType::isDynamic(wanted))
+          slots.push_back(size);
+    }
+    return true;
+  }
+
+  /// Passes on a message of the generated code, which cannot know the values.
+  bool check(const char *message, const BfpValue *values) const {
+    if (!message)
+      return true;
+    SmallVector<std::string> shapes;
+    for (const BfpValue &value : ArrayRef(values, inputs.size()))
+      shapes.push_back(llvm::formatv(
+          "({0})", llvm::make_range(value.shape.sizes,
+                                    value.shape.sizes + value.shape.rank)));
+    return fail(llvm::formatv("{0}; the arguments have the shapes {1}", message,
+                              llvm::join(shapes, ", ")));
+  }
+};
+
+struct BfpModule {
+  BfpModule(Executable loaded, std::vector<std::string> remarks)
+      : executable(std::move(loaded)), remarks(std::move(remarks)) {
+    auto describeAll = [&](ArrayRef<ValueType> types) {
+      return llvm::map_to_vector<0>(
+          types, [&](const ValueType &type) { return describe(type); });
+    };
+    for (const Executable::Function &code : executable.getFunctions())
+      functions.push_back({&code, describeAll(code.signature.inputs),
+                           describeAll(code.signature.results)});
+  }
+
+  Parameter describe(const ValueType &type) {
+    if (!type.storage)
+      return {&type,
+              {},
+              {type.spelling.c_str(), type.isTensor, type.element.c_str()}};
+    return {&type,
+            type.storage->getParts(),
+            {type.spelling.c_str(), true, nullptr,
+             strings.save(keepText(type.storage->format)).data(),
+             strings.save(keepText(type.storage->layout)).data(),
+             type.storage->axis}};
+  }
+
+  Executable executable;
+  std::vector<std::string> remarks;
+  llvm::BumpPtrAllocator allocator;
+  llvm::StringSaver strings{allocator};
+  std::vector<BfpFunction> functions;
+};
+
+const char *bfpGetError() { return lastError.c_str(); }
+
+const char *bfpGetFormatName(size_t index) {
+  SmallVector<StringRef> names = Format::getNames();
+  return index < names.size() ? names[index].data() : nullptr;
+}
+
+const char *bfpSpellFormat(const char *format) {
+  if (format[0] != '#') {
+    llvm::Expected<Format> named = Format::lookup(format);
+    return named ? keepText(*named)
+                 : (fail(llvm::toString(named.takeError())), nullptr);
+  }
+  bool parsed = withParser([&](MLIRContext &context) {
+    Attribute attribute = parseAttribute(format, &context);
+    if (auto found = dyn_cast_or_null<FormatAttr>(attribute))
+      return keepText(found.getValue()) != nullptr;
+    return attribute && fail(llvm::formatv("{0} is not a #bfp.format", format));
+  });
+  return parsed ? lastText.c_str() : nullptr;
+}
+
+const char *bfpGetWeightLayout(const char *target) {
+  llvm::Expected<Target> parsed = Target::parse(target);
+  return parsed ? keepText(parsed->getWeightLayout())
+                : (fail(llvm::toString(parsed.takeError())), nullptr);
+}
+
+void bfpSetNumThreads(int count) { threadCount = count; }
+
+int bfpGetNumThreads() {
+  return threadCount > 0 ? threadCount.load() : omp_get_max_threads();
+}
+
+bool bfpDescribeTensor(const char *type, BfpValue *value) {
+  return withParser([&](MLIRContext &context) {
+    Type parsed = parseType(type, &context);
+    auto blocked = dyn_cast_or_null<BlockTensorType>(parsed);
+    if (!blocked)
+      return parsed && fail(llvm::formatv("{0} is not a !bfp.tensor", type));
+    ValueType described = ValueType::get(blocked);
+    value->shape.rank = blocked.getRank();
+    llvm::copy(blocked.getShape(), value->shape.sizes);
+    return describeBuffers({&described, blocked.getStorage().getParts()},
+                           *value);
+  });
+}
+
+BfpModule *bfpCompile(const char *source, size_t size,
+                      const BfpCompileOptions *options) {
+  auto refuse = [](llvm::Error error) {
+    return fail(llvm::toString(std::move(error))), nullptr;
+  };
+  llvm::Expected<Compilation> compilation = Compilation::run(
+      {StringRef(source, size), options->sourceName ? options->sourceName : ""},
+      {options->target, options->requireNative, options->emulate});
+  if (!compilation)
+    return refuse(compilation.takeError());
+  for (const Signature &signature : compilation->getSignatures())
+    for (const ValueType &type :
+         llvm::concat<const ValueType>(signature.inputs, signature.results))
+      if (type.shape.size() > BfpMaxRank)
+        return refuse(
+            llvm::createStringError(type.spelling + " has more than 17 axes"));
+  std::vector<std::string> remarks = compilation->getRemarks();
+  llvm::Expected<Executable> executable =
+      Executable::load(std::move(*compilation));
+  if (!executable)
+    return refuse(executable.takeError());
+  return new BfpModule(std::move(*executable), std::move(remarks));
+}
+
+void bfpModuleDestroy(BfpModule *module) { delete module; }
+
+const char *bfpModuleGetRemark(const BfpModule *module, size_t index) {
+  return index < module->remarks.size() ? module->remarks[index].c_str()
+                                        : nullptr;
+}
+
+const BfpFunction *bfpModuleGetFunction(const BfpModule *module, size_t index) {
+  return index < module->functions.size() ? &module->functions[index] : nullptr;
+}
+
+const BfpType *bfpFunctionGetInput(const BfpFunction *function, size_t index) {
+  return index < function->inputs.size() ? &function->inputs[index].described
+                                         : nullptr;
+}
+
+const BfpType *bfpFunctionGetResult(const BfpFunction *function, size_t index) {
+  return index < function->results.size() ? &function->results[index].described
+                                          : nullptr;
+}
+
+const char *bfpFunctionGetName(const BfpFunction *function) {
+  return function->code->signature.name.c_str();
+}
+
+bool bfpFunctionDescribeResults(const BfpFunction *function,
+                                const BfpValue *inputs, BfpValue *results) {
+  Slots slots;
+  SmallVector<int64_t, BfpMaxRank> sizes(function->results.size() * BfpMaxRank);
+  if (!function->passInputs(inputs, slots))
+    return false;
+  slots.push_back(reinterpret_cast<uintptr_t>(sizes.data()));
+  if (!function->check(function->code->getSizes(slots.data()), inputs))
+    return false;
+  const int64_t *next = sizes.data();
+  for (auto [i, result] : llvm::enumerate(function->results)) {
+    BfpShape &shape = results[i].shape;
+    shape.rank = 0;
+    for (int64_t size : result.type->shape)
+      shape.sizes[shape.rank++] = ShapedType::isDynamic(size) ? *next++ : size;
+    if (!describeBuffers(result, results[i]))
+      return false;
+  }
+  return true;
+}
+
+bool bfpFunctionCall(const BfpFunction *function, const BfpValue *inputs,
+                     const BfpValue *results) {
+  Slots slots;
+  if (!function->passInputs(inputs, slots))
+    return false;
+  for (auto [i, result] : llvm::enumerate(function->results))
+    if (!passBuffers(result, results[i], "result", i, slots))
+      return false;
+  // OpenMP's setting belongs to the calling thread, and others may rely on it.
+  int callers = omp_get_max_threads();
+  omp_set_num_threads(bfpGetNumThreads());
+  const char *message = function->code->run(slots.data());
+  omp_set_num_threads(callers);
+  return function->check(message, inputs);
+}

@@ -1,0 +1,1 @@
+bfp_add_library(BfpCAPI Bfp.cpp LINK BfpPipelines -l:libgomp.so.1)

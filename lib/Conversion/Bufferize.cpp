@@ -1,0 +1,138 @@
+#include "bfp/Conversion/Passes.h"
+#include "bfp/Dialect/Bfp.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Bufferization/IR/DstBufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
+#include "mlir/Dialect/Bufferization/Transforms/OneShotModuleBufferize.h"
+#include "mlir/Dialect/Bufferization/Transforms/Transforms.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+namespace mlir::bfp {
+#define GEN_PASS_DEF_BUFFERIZEPASS
+#include "bfp/Conversion/Passes.h.inc"
+} // namespace mlir::bfp
+
+using namespace mlir;
+using namespace mlir::bfp;
+using namespace mlir::bufferization;
+
+namespace {
+
+bool isContiguous(Value buffer) {
+  auto type = cast<MemRefType>(buffer.getType());
+  return type.getLayout().isIdentity() ||
+         type.areTrailingDimsContiguous(type.getRank());
+}
+
+/// `memref.copy` of a strided buffer would call MLIR's runtime library.
+LogicalResult emitCopy(OpBuilder &b, Location loc, Value from, Value to) {
+  auto isPlain = [](Value buffer) {
+    return cast<MemRefType>(buffer.getType()).getLayout().isIdentity();
+  };
+  if (isPlain(from) && isPlain(to))
+    memref::CopyOp::create(b, loc, from, to);
+  else
+    linalg::CopyOp::create(b, loc, from, to);
+  return success();
+}
+
+struct KernelModel final
+    : DstBufferizableOpInterfaceExternalModel<KernelModel, KernelOp> {
+  bool bufferizesToMemoryRead(Operation *op, OpOperand &operand,
+                              const AnalysisState &) const {
+    return !cast<KernelOp>(op).isDpsInit(&operand);
+  }
+
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options,
+                          BufferizationState &state) const {
+    auto kernel = cast<KernelOp>(op);
+    Location loc = op->getLoc();
+    // The buffers of the operands, and the contiguous ones that the kernel
+    // gets.
+    SmallVector<Value> buffers, passed;
+    for (OpOperand &operand : op->getOpOperands()) {
+      bool isTensor = isa<TensorType>(operand.get().getType());
+      FailureOr<Value> buffer =
+          isTensor ? getBuffer(rewriter, operand.get(), options, state)
+                   : FailureOr<Value>(operand.get());
+      if (failed(buffer))
+        return failure();
+      buffers.push_back(*buffer);
+      passed.push_back(*buffer);
+      if (!isTensor || isContiguous(*buffer))
+        continue;
+      passed.back() = memref::AllocOp::create(
+          rewriter, loc, memref::getMixedSizes(rewriter, loc, *buffer),
+          getElementTypeOrSelf(*buffer));
+      if (!kernel.isDpsInit(&operand))
+        (void)emitCopy(rewriter, loc, *buffer, passed.back());
+    }
+
+    size_t inputs = kernel.getInputs().size();
+    auto onBuffers = KernelOp::create(rewriter, loc, TypeRange(),
+                                      ArrayRef(passed).take_front(inputs),
+                                      ArrayRef(passed).drop_front(inputs));
+    onBuffers.getBody().takeBody(kernel.getBody());
+    for (size_t i = inputs; i < buffers.size(); ++i)
+      if (passed[i] != buffers[i])
+        (void)emitCopy(rewriter, loc, passed[i], buffers[i]);
+    replaceOpWithBufferizedValues(rewriter, op,
+                                  ArrayRef(buffers).drop_front(inputs));
+    return success();
+  }
+};
+
+void protectArguments(func::FuncOp function) {
+  for (BlockArgument argument : function.getArguments())
+    if (isa<TensorType>(argument.getType()) &&
+        !function.getArgAttr(argument.getArgNumber(),
+                             BufferizationDialect::kWritableAttrName))
+      function.setArgAttr(argument.getArgNumber(),
+                          BufferizationDialect::kWritableAttrName,
+                          BoolAttr::get(function.getContext(), false));
+}
+
+struct Bufferize final : bfp::impl::BufferizePassBase<Bufferize> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    for (func::FuncOp function : module.getOps<func::FuncOp>())
+      if (function.isPublic())
+        protectArguments(function);
+
+    OneShotBufferizationOptions options;
+    options.bufferizeFunctionBoundaries = true;
+    options.allowReturnAllocsFromLoops = true;
+    options.setFunctionBoundaryTypeConversion(
+        LayoutMapOption::IdentityLayoutMap);
+    options.memCpyFn = emitCopy;
+    options.opFilter.denyOperation([](Operation *op) {
+      return op->getParentOfType<KernelOp>() != nullptr;
+    });
+
+    IRRewriter rewriter(&getContext());
+    BufferizationState state;
+    if (failed(eliminateEmpty(rewriter, options)) ||
+        failed(runOneShotModuleBufferize(module, options, state)))
+      signalPassFailure();
+  }
+
+  /// Lets results be computed in their destinations.
+  LogicalResult eliminateEmpty(RewriterBase &rewriter,
+                               const OneShotBufferizationOptions &options) {
+    OneShotAnalysisState analysis(getOperation(), options);
+    if (failed(analyzeModuleOp(getOperation(), analysis)))
+      return failure();
+    return eliminateEmptyTensors(rewriter, getOperation(), analysis);
+  }
+};
+
+} // namespace
+
+void bfp::registerBufferizationModels(DialectRegistry &registry) {
+  registry.addExtension(+[](MLIRContext *context, BfpDialect *) {
+    KernelOp::attachInterface<KernelModel>(*context);
+  });
+}

@@ -1,0 +1,154 @@
+#include "Conversion/SplitTensor.h"
+#include "bfp/Conversion/Passes.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Index/IR/IndexDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Interfaces/RuntimeVerifiableOpInterface.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::bfp {
+#define GEN_PASS_DEF_CHECKSIZESPASS
+#include "bfp/Conversion/Passes.h.inc"
+} // namespace mlir::bfp
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+namespace {
+
+std::string describeFailure(Operation *op, StringRef problem) {
+  std::string message = op->getName().getStringRef().str();
+  if (auto place = op->getLoc()->findInstanceOf<FileLineColLoc>())
+    message += " on line " + std::to_string(place.getLine());
+  return message + ": " + problem.str();
+}
+
+struct Checker {
+  Emitter &b;
+  Operation *op;
+
+  void require(Val condition, const std::string &problem) const {
+    if (condition.getConstant().value_or(0) == 0)
+      cf::AssertOp::create(b, condition, describeFailure(op, problem));
+  }
+
+  void requireNatural(ValueRange sizes) const {
+    for (Value size : sizes)
+      require(b.wrap(size) >= 0, "a size is negative");
+  }
+
+  void requirePartSizes(Value part, const Part &description,
+                        ArrayRef<Val> sizes) const {
+    Vals found = emitSizes(b, part);
+    for (auto [axis, wanted] :
+         llvm::enumerate(getPartSizes(b, description, sizes)))
+      require(found[axis] == wanted,
+              llvm::formatv("the size of the {0} along axis {1} does not fit "
+                            "the tensor's shape",
+                            description.getName(), axis));
+  }
+
+  void check(MatmulOp matmul) const {
+    auto getSize = [&](const SizeMatch::Size &size) {
+      // The result does not exist yet; it can only promise a static size.
+      if (size.tensor != matmul.getResult())
+        return b.wrap(emitLogicalSize(b, b.getLoc(), size.tensor, size.axis));
+      int64_t promised = getLogicalShape(size.tensor.getType())[size.axis];
+      return ShapedType::isDynamic(promised) ? Val()
+                                             : b.constant(b.index, promised);
+    };
+    for (auto [first, second] : matmul.getSizeMatches())
+      if (Val size = getSize(first))
+        require(size == getSize(second),
+                llvm::formatv("the size of {0} along axis {1} differs from "
+                              "that of {2} along axis {3}",
+                              first.name, first.axis, second.name,
+                              second.axis));
+  }
+
+  void check(QuantizeOp quantize) const {
+    if (quantize.getScales())
+      requirePartSizes(quantize.getScales(),
+                       quantize.getType().getStorage().getParts()[1],
+                       emitSizes(b, quantize.getSource()));
+  }
+
+  void check(FromPartsOp join) const {
+    requireNatural(join.getDynamicSizes());
+    Vals sizes = getSizes(b, join.getType().getShape(), join.getDynamicSizes());
+    for (auto [part, description] :
+         llvm::zip(join.getParts(), join.getType().getStorage().getParts()))
+      requirePartSizes(part, description, sizes);
+  }
+
+  void check(SliceOp slice) const {
+    int64_t axis = slice.getAxis(),
+            block = slice.getType().getStorage().getBlockExtent(axis);
+    Val length =
+        b.wrap(emitLogicalSize(b, b.getLoc(), slice.getSource(), axis));
+    Val offset = slice.getOffset() ? b.constant(b.index, *slice.getOffset())
+                                   : b.wrap(Value(slice.getDynamicOffset()));
+    Val size = slice.getDynamicSize()
+                   ? b.wrap(Value(slice.getDynamicSize()))
+                   : b.constant(b.index, slice.getType().getDimSize(axis));
+    require(min(offset, size) >= 0, "the offset or the size is negative");
+    require(size <= length - offset,
+            "the slice does not lie within the source");
+    Val end = offset + size;
+    Val ragged = select(end == length, 0, end);
+    require((offset | ragged) % block == 0,
+            llvm::formatv("the slice splits a block of {0}", block));
+  }
+
+  void check(ReshapeOp reshape) const {
+    requireNatural(reshape.getDynamicSizes());
+    Vals from = emitSizes(b, reshape.getSource());
+    Vals to =
+        getSizes(b, reshape.getType().getShape(), reshape.getDynamicSizes());
+    int64_t fromAxis = reshape.getSource().getType().getAxis(),
+            toAxis = reshape.getType().getAxis();
+    auto haveSameProduct = [&](int64_t fromFirst, int64_t toFirst) {
+      Val before = multiplySizes(b, ArrayRef(from).drop_front(fromFirst));
+      return before == multiplySizes(b, ArrayRef(to).drop_front(toFirst));
+    };
+    require(haveSameProduct(0, 0), "the number of elements changes");
+    require(haveSameProduct(fromAxis + 1, toAxis + 1),
+            "the distance between a block's elements changes");
+    int64_t block = reshape.getType().getFormat().getBlockSize();
+    Val areWhole = (from[fromAxis] | to[toAxis]) % block == 0;
+    require(areWhole | (from[fromAxis] == to[toAxis]),
+            llvm::formatv("the new shape splits a block of {0}", block));
+  }
+
+  void checkUpstream() const {
+    auto verifiable = dyn_cast<RuntimeVerifiableOpInterface>(op);
+    auto isStatic = [](Type type) {
+      auto shaped = dyn_cast<ShapedType>(type);
+      return shaped ? shaped.hasStaticShape() : !type.isIndex();
+    };
+    if (verifiable && !llvm::all_of(op->getOperandTypes(), isStatic))
+      verifiable.generateRuntimeVerification(b, b.getLoc(), describeFailure);
+  }
+};
+
+struct CheckSizes final : bfp::impl::CheckSizesPassBase<CheckSizes> {
+  void runOnOperation() override {
+    getOperation()->walk([](Operation *op) {
+      if (op->getParentOfType<KernelOp>())
+        return;
+      Emitter b(op->getLoc(), OpBuilder(op));
+      Checker checker{b, op};
+      TypeSwitch<Operation *>(op)
+          .Case<MatmulOp, QuantizeOp, FromPartsOp, SliceOp, ReshapeOp>(
+              [&](auto typed) { checker.check(typed); })
+          .Case<linalg::LinalgOp, tensor::CastOp, tensor::ExtractSliceOp,
+                tensor::InsertSliceOp>([&](auto) { checker.checkUpstream(); });
+    });
+  }
+};
+
+} // namespace

@@ -1,0 +1,161 @@
+#include "Codegen/CPU/Kernels.h"
+#include "Codegen/X86/X86InstructionSet.h"
+#include "bfp/Conversion/Passes.h"
+#include "bfp/Transforms/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace mlir::bfp {
+#define GEN_PASS_DEF_GENERATEKERNELSPASS
+#define GEN_PASS_DEF_ATTACHTARGETPASS
+#include "bfp/Conversion/Passes.h.inc"
+} // namespace mlir::bfp
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+namespace {
+
+Val emitPointer(Emitter &b, Value buffer) {
+  auto type = cast<MemRefType>(buffer.getType());
+  Val base{b, memref::ExtractAlignedPointerAsIndexOp::create(b, buffer)};
+  Val pointer{b, LLVM::IntToPtrOp::create(b, b.ptr, Value(base.to(b.i64)))};
+  if (type.getLayout().isIdentity())
+    return pointer;
+  Val offset{b,
+             memref::ExtractStridedMetadataOp::create(b, buffer).getOffset()};
+  return pointer + offset.to(b.i64) * (type.getElementTypeBitWidth() / 8);
+}
+
+/// What `KernelOperands` expects.
+Vals emitArguments(Emitter &b, KernelOp kernel) {
+  Vals arguments;
+  auto add = [&](Value value) {
+    Type type = value.getType();
+    arguments.push_back(isa<MemRefType>(type) ? emitPointer(b, value)
+                                              : b.wrap(value).to(b.i64));
+  };
+  ValueRange inputs = kernel.getInputs();
+  for (Type type : kernel.getBody().getArgumentTypes()) {
+    size_t count = countSplitValues(type);
+    llvm::for_each(inputs.take_front(count), add);
+    if (auto dense = dyn_cast<RankedTensorType>(type))
+      for (int64_t axis = 0; axis < dense.getRank(); ++axis)
+        if (dense.isDynamicDim(axis))
+          add(memref::DimOp::create(b, inputs.front(), axis));
+    inputs = inputs.drop_front(count);
+  }
+  llvm::for_each(kernel.getOutputs(), add);
+  return arguments;
+}
+
+/// Text that is equal for kernels that compute the same.
+std::string getIdentity(KernelOp kernel) {
+  OwningOpRef<Operation *> copy = kernel->clone();
+  (*copy)->setOperands({});
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  (*copy)->print(
+      os,
+      OpPrintingFlags().printGenericOpForm().useLocalScope().assumeVerified());
+  return text;
+}
+
+LogicalResult verifyPlan(KernelOp kernel, const Target &target) {
+  if (kernel.getNumResults() != 0)
+    return kernel.emitOpError("needs --bfp-bufferize first");
+  auto matmul = dyn_cast<MatmulOp>(kernel.getPayload());
+  if (!matmul)
+    return success();
+  auto plan = dyn_cast_or_null<CpuPlanAttr>(matmul.getPlanAttr());
+  auto weights = dyn_cast<BlockTensorType>(matmul.getRhs().getType());
+  if (!plan || !target.getAtom(plan.getAtom()) ||
+      (weights && !llvm::is_contained({Layout(), target.getWeightLayout()},
+                                      weights.getLayout())))
+    return matmul.emitOpError()
+           << "was not planned for the target " << target.getSpelling();
+  return success();
+}
+
+Operation *emitFunction(Emitter &b, KernelOp kernel, ArrayRef<Val> arguments,
+                        const Target &target) {
+  std::unique_ptr<InstructionSet> isa =
+      target.has(X86) ? createX86InstructionSet(b, target)
+                      : std::make_unique<InstructionSet>(b, target);
+  auto types = llvm::map_to_vector(
+      arguments, [](Val argument) { return argument.getType(); });
+  return b
+      .outline("kernel", types,
+               [&](const Vals &parameters) {
+                 Cpu cpu(b, *isa);
+                 KernelOperands operands(b, kernel, parameters);
+                 TypeSwitch<Operation *>(kernel.getPayload())
+                     .Case<QuantizeOp, TensorScaleOp, DequantizeOp, PackOp,
+                           MatmulOp>(
+                         [&](auto op) { emitKernel(cpu, op, operands); });
+                 return Val();
+               })
+      .function;
+}
+
+struct GenerateKernels final
+    : bfp::impl::GenerateKernelsPassBase<GenerateKernels> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    FailureOr<Target> machine = parseTarget(getOperation(), target);
+    if (failed(machine))
+      return signalPassFailure();
+    SmallVector<KernelOp> kernels;
+    getOperation().walk([&](KernelOp kernel) { kernels.push_back(kernel); });
+
+    SymbolTable symbols(getOperation());
+    llvm::StringMap<Operation *> functions;
+    for (KernelOp kernel : kernels) {
+      if (failed(verifyPlan(kernel, *machine)))
+        return signalPassFailure();
+      std::string prefix = (kernel.getPayload()->getName().getStringRef() +
+                            Twine(functions.size()) + ".")
+                               .str();
+      Emitter b(kernel.getLoc(), OpBuilder(kernel), &symbols, prefix);
+      Vals arguments = emitArguments(b, kernel);
+      Operation *&function = functions[getIdentity(kernel)];
+      if (!function)
+        function = emitFunction(b, kernel, arguments, *machine);
+      Closure{&b, function}(arguments);
+      kernel.erase();
+    }
+  }
+};
+
+struct AttachTarget final : bfp::impl::AttachTargetPassBase<AttachTarget> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    FailureOr<Target> machine = parseTarget(getOperation(), target);
+    if (failed(machine))
+      return signalPassFailure();
+    Builder b(&getContext());
+    getOperation()->setAttr(LLVM::LLVMDialect::getTargetTripleAttrName(),
+                            b.getStringAttr(machine->getTriple()));
+    std::string features = machine->getLlvmFeatures();
+    for (LLVM::LLVMFuncOp function :
+         getOperation().getOps<LLVM::LLVMFuncOp>()) {
+      if (function.isExternal())
+        continue;
+      if (!machine->getCpu().empty())
+        function.setTargetCpu(machine->getCpu());
+      if (!machine->getTuneCpu().empty())
+        function.setTuneCpu(machine->getTuneCpu());
+      if (!features.empty())
+        function.setTargetFeaturesAttr(
+            LLVM::TargetFeaturesAttr::get(&getContext(), features));
+    }
+  }
+};
+
+} // namespace

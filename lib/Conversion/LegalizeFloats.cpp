@@ -1,0 +1,94 @@
+#include "Codegen/Common/Emitter.h"
+#include "bfp/Conversion/Passes.h"
+#include "bfp/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace mlir::bfp {
+#define GEN_PASS_DEF_LEGALIZEFLOATSPASS
+#include "bfp/Conversion/Passes.h.inc"
+} // namespace mlir::bfp
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+namespace {
+
+template <typename Op, bool IsMaximum, bool PropagatesNan>
+struct CompareAndSelect final : OpRewritePattern<Op> {
+  using OpRewritePattern<Op>::OpRewritePattern;
+
+  LogicalResult matchAndRewrite(Op op,
+                                PatternRewriter &rewriter) const override {
+    Emitter b(op.getLoc(), rewriter);
+    Val x = b.wrap(op.getLhs()), y = b.wrap(op.getRhs());
+    Type type = op.getType();
+    Type bitsType =
+        b.getIntegerType(x.getElementType().getIntOrFloatBitWidth());
+    if (auto vector = dyn_cast<VectorType>(type))
+      bitsType = vector.clone(bitsType);
+    Val xBits{b, arith::BitcastOp::create(b, bitsType, x)};
+    Val yBits{b, arith::BitcastOp::create(b, bitsType, y)};
+    // Equal values differ only if they are zeros, whose signs then decide.
+    Val ofEquals{b, arith::BitcastOp::create(
+                        b, type, IsMaximum ? xBits & yBits : xBits | yBits)};
+    Val ordered = IsMaximum ? max(x, y) : min(x, y);
+    ordered = select(x == y, ofEquals, ordered);
+    // With a NaN on either side, `ordered` is y.
+    rewriter.replaceOp(op,
+                       Value(select(isNan(PropagatesNan ? x : y), x, ordered)));
+    return success();
+  }
+};
+
+struct UnrollExtremumReduction final : OpRewritePattern<vector::ReductionOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(vector::ReductionOp op,
+                                PatternRewriter &rewriter) const override {
+    using enum vector::CombiningKind;
+    VectorType type = op.getSourceVectorType();
+    if (!llvm::is_contained({MAXIMUMF, MINIMUMF, MAXNUMF, MINNUMF},
+                            op.getKind()) ||
+        type.getRank() != 1 || op.isMasked())
+      return rewriter.notifyMatchFailure(
+          op, "not a plain float minimum or maximum");
+    Value result = op.getAcc();
+    for (int64_t lane = 0; lane < type.getNumElements(); ++lane) {
+      Value item = vector::ExtractOp::create(rewriter, op.getLoc(),
+                                             op.getVector(), lane);
+      result = result ? vector::makeArithReduction(rewriter, op.getLoc(),
+                                                   op.getKind(), result, item)
+                      : item;
+    }
+    rewriter.replaceOp(op, result);
+    return success();
+  }
+};
+
+struct LegalizeFloats final
+    : bfp::impl::LegalizeFloatsPassBase<LegalizeFloats> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    FailureOr<Target> machine = parseTarget(getOperation(), target);
+    if (failed(machine))
+      return signalPassFailure();
+    RewritePatternSet patterns(&getContext());
+    arith::populateExpandBFloat16Patterns(patterns);
+    arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+    if (machine->has(Avx10v2))
+      patterns.add<CompareAndSelect<arith::MaximumFOp, true, true>,
+                   CompareAndSelect<arith::MinimumFOp, false, true>,
+                   CompareAndSelect<arith::MaxNumFOp, true, false>,
+                   CompareAndSelect<arith::MinNumFOp, false, false>,
+                   UnrollExtremumReduction>(&getContext());
+    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+      signalPassFailure();
+  }
+};
+
+} // namespace

@@ -1,0 +1,265 @@
+#include "Conversion/Rearrange.h"
+#include "bfp/Conversion/Passes.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/ControlFlow/Transforms/StructuralTypeConversions.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Func/Transforms/FuncConversions.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/Transforms/Patterns.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Transforms/DialectConversion.h"
+
+namespace mlir::bfp {
+#define GEN_PASS_DEF_SPLITPARTSPASS
+#include "bfp/Conversion/Passes.h.inc"
+} // namespace mlir::bfp
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+namespace {
+
+/// The values that stand for each of an op's results.
+using Replacement = SmallVector<SmallVector<Value>>;
+
+/// Splits one op. `operands` holds the values that stand for each of its
+/// operands.
+struct Splitter {
+  Emitter &b;
+  Operation *op;
+  ArrayRef<ValueRange> operands;
+
+  ValueRange getSplit(Value operand) const {
+    return operands[llvm::find(op->getOperands(), operand) -
+                    op->getOperands().begin()];
+  }
+  Val getScalar(Value operand) const {
+    return b.wrap(getSplit(operand).front());
+  }
+  SplitTensor getTensor(Value operand) const {
+    return SplitTensor::get(b, cast<BlockTensorType>(operand.getType()),
+                            getSplit(operand));
+  }
+  Vals getSizes(Value operand) const {
+    return isa<BlockTensorType>(operand.getType())
+               ? getTensor(operand).sizes
+               : emitSizes(b, getSplit(operand).front());
+  }
+  SmallVector<Value> getAllOperands(size_t first = 0) const {
+    SmallVector<Value> values;
+    for (ValueRange split : operands.drop_front(first))
+      llvm::append_range(values, split);
+    return values;
+  }
+
+  /// The source's parts and sizes under the result's type, to be adjusted.
+  SplitTensor startResult(const SplitTensor &source) const {
+    return {cast<BlockTensorType>(op->getResult(0).getType()), source.parts,
+            source.sizes};
+  }
+
+  ValueRange emitKernel(ArrayRef<Value> outputs) const {
+    auto kernel = KernelOp::create(b, ValueRange(outputs).getTypes(),
+                                   getAllOperands(), outputs);
+    Block &body = kernel.getBody().emplaceBlock();
+    // No listener: the region keeps its logical types, and is not converted.
+    OpBuilder inner = OpBuilder::atBlockEnd(&body);
+    Operation *payload = inner.clone(*op);
+    for (OpOperand &operand : payload->getOpOperands())
+      operand.set(body.addArgument(operand.get().getType(), op->getLoc()));
+    YieldOp::create(inner, op->getLoc(), payload->getResult(0));
+    return kernel.getResults();
+  }
+
+  Replacement emitDenseKernel(ArrayRef<Val> sizes) const {
+    auto type = cast<RankedTensorType>(op->getResult(0).getType());
+    Value empty = tensor::EmptyOp::create(
+        b, type, getDynamicSizes(type.getShape(), sizes));
+    return {SmallVector<Value>(emitKernel(empty))};
+  }
+
+  /// Sets the codes and scales of `result`.
+  Replacement emitBlockKernel(SplitTensor result) const {
+    llvm::copy(emitKernel({result.emitEmptyPart(0), result.emitEmptyPart(1)}),
+               result.parts.begin());
+    return {result.getValues()};
+  }
+
+  Replacement split(QuantizeOp quantize) const {
+    SplitTensor result{quantize.getType(), SmallVector<Value, 3>(2),
+                       getSizes(quantize.getSource())};
+    if (Value tensorScale = quantize.getTensorScale())
+      result.parts.push_back(getScalar(tensorScale));
+    return emitBlockKernel(result);
+  }
+
+  Replacement split(TensorScaleOp) const { return emitDenseKernel({}); }
+
+  Replacement split(DequantizeOp dequantize) const {
+    return emitDenseKernel(getSizes(dequantize.getSource()));
+  }
+
+  Replacement split(MatmulOp matmul) const {
+    Vals sizes = getSizes(matmul.getLhs());
+    sizes.back() = getSizes(matmul.getRhs())[matmul.getRhsColumnAxis()];
+    return emitDenseKernel(sizes);
+  }
+
+  Replacement split(PackOp pack) const {
+    SplitTensor source = getTensor(pack.getSource()),
+                result = startResult(source);
+    if (source.type == result.type)
+      return {source.getValues()};
+    if (source.type.getLayout().isCanonical())
+      return emitBlockKernel(result);
+    emitUnpack(b, source, result);
+    return {result.getValues()};
+  }
+
+  Replacement split(ConstantOp constant) const {
+    SmallVector<Value> parts;
+    for (Attribute part : constant.getParts())
+      parts.push_back(arith::ConstantOp::create(b, cast<TypedAttr>(part)));
+    return {parts};
+  }
+
+  Replacement split(FromPartsOp) const { return {getAllOperands()}; }
+
+  Replacement split(ToPartsOp toParts) const {
+    Replacement results;
+    for (Value part : getTensor(toParts.getSource()).parts)
+      results.push_back({part});
+    return results;
+  }
+
+  Replacement split(DimOp dim) const {
+    return {{getSizes(dim.getSource())[dim.getAxis()]}};
+  }
+
+  Replacement split(SliceOp slice) const {
+    SplitTensor source = getTensor(slice.getSource()),
+                result = startResult(source);
+    int64_t axis = slice.getAxis();
+    result.sizes[axis] =
+        slice.getDynamicSize()
+            ? getScalar(slice.getDynamicSize())
+            : b.constant(b.index, result.type.getDimSize(axis));
+    Val offset = slice.getOffset() ? b.constant(b.index, *slice.getOffset())
+                                   : getScalar(slice.getDynamicOffset());
+    emitSlice(b, source, axis, offset, result);
+    return {result.getValues()};
+  }
+
+  Replacement split(ReshapeOp reshape) const {
+    SplitTensor source = getTensor(reshape.getSource()),
+                result = startResult(source);
+    result.sizes = bfp::getSizes(b, result.type.getShape(), getAllOperands(1));
+    emitReshape(b, source, result);
+    return {result.getValues()};
+  }
+
+  Replacement split(TransposeOp transpose) const {
+    SplitTensor source = getTensor(transpose.getSource()),
+                result = startResult(source);
+    result.sizes =
+        applyPermutation(ArrayRef(source.sizes), transpose.getPermutation());
+    emitTranspose(b, source, transpose.getPermutation(), result);
+    return {result.getValues()};
+  }
+
+  Replacement split(arith::SelectOp) const {
+    SmallVector<Value> chosen;
+    for (auto [ifTrue, ifFalse] : llvm::zip(operands[1], operands[2]))
+      chosen.push_back(
+          arith::SelectOp::create(b, operands[0].front(), ifTrue, ifFalse));
+    return {chosen};
+  }
+};
+
+template <typename Op>
+struct SplitOp final : OpConversionPattern<Op> {
+  using OpConversionPattern<Op>::OpConversionPattern;
+
+  LogicalResult
+  matchAndRewrite(Op op, OpConversionPattern<Op>::OneToNOpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    Emitter b(op.getLoc(), rewriter);
+    rewriter.replaceOpWithMultiple(
+        op, Splitter{b, op, adaptor.getOperands()}.split(op));
+    return success();
+  }
+};
+
+template <typename... Ops>
+void addSplitPatterns(const TypeConverter &converter,
+                      RewritePatternSet &patterns) {
+  patterns.add<SplitOp<Ops>...>(converter, patterns.getContext());
+}
+
+/// Whether `op` is in the form that --bfp-plan-kernels leaves.
+bool isPlanned(Operation *op) {
+  auto isPacked = [](Type type) {
+    auto blocked = dyn_cast<BlockTensorType>(type);
+    return blocked && !blocked.getLayout().isCanonical();
+  };
+  if (auto matmul = dyn_cast<MatmulOp>(op))
+    return matmul.getPlan().has_value();
+  if (auto quantize = dyn_cast<QuantizeOp>(op))
+    return quantize.getTensorScale() ||
+           !quantize.getType().getFormat().hasTensorScale;
+  if (isa<DequantizeOp>(op) ||
+      (isa<PackOp>(op) && isPacked(op->getResult(0).getType())))
+    return !isPacked(op->getOperand(0).getType());
+  return true;
+}
+
+struct SplitParts final : bfp::impl::SplitPartsPassBase<SplitParts> {
+  void runOnOperation() override {
+    WalkResult unplanned =
+        getOperation()->walk([](Operation *op) -> WalkResult {
+          return isPlanned(op)
+                     ? success()
+                     : op->emitOpError("needs --bfp-plan-kernels first");
+        });
+    if (unplanned.wasInterrupted())
+      return signalPassFailure();
+
+    TypeConverter converter;
+    converter.addConversion([](Type type) { return type; });
+    converter.addConversion([](BlockTensorType type,
+                               SmallVectorImpl<Type> &types) {
+      llvm::append_range(types, type.getPartTypes());
+      types.append(type.getNumDynamicDims(), IndexType::get(type.getContext()));
+      return success();
+    });
+
+    ConversionTarget target(getContext());
+    target.markUnknownOpDynamicallyLegal([&](Operation *op) {
+      return op->getParentOfType<KernelOp>() || converter.isLegal(op);
+    });
+    target.addDynamicallyLegalOp<MatmulOp, TensorScaleOp>(
+        [](Operation *op) { return isa<KernelOp>(op->getParentOp()); });
+    target.addDynamicallyLegalOp<func::FuncOp>([&](func::FuncOp function) {
+      return converter.isSignatureLegal(function.getFunctionType());
+    });
+
+    RewritePatternSet patterns(&getContext());
+    addSplitPatterns<QuantizeOp, TensorScaleOp, DequantizeOp, MatmulOp, PackOp,
+                     ConstantOp, FromPartsOp, ToPartsOp, DimOp, SliceOp,
+                     ReshapeOp, TransposeOp, arith::SelectOp>(converter,
+                                                              patterns);
+    populateAnyFunctionOpInterfaceTypeConversionPattern(patterns, converter);
+    populateCallOpTypeConversionPattern(patterns, converter);
+    populateReturnOpTypeConversionPattern(patterns, converter);
+    scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns,
+                                                         target);
+    cf::populateCFStructuralTypeConversionsAndLegality(converter, patterns,
+                                                       target);
+    if (failed(applyPartialConversion(getOperation(), target,
+                                      std::move(patterns))))
+      signalPassFailure();
+  }
+};
+
+} // namespace

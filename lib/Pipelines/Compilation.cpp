@@ -1,0 +1,143 @@
+#include "bfp/Pipelines/Compilation.h"
+
+#include "Pipelines/Backend.h"
+#include "bfp/Emulator/Emulator.h"
+#include "bfp/Pipelines/Pipelines.h"
+#include "bfp/Transforms/Passes.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Remarks.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "mlir/Transforms/Passes.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Target/TargetMachine.h"
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+namespace {
+
+/// Collects errors as text, and keeps everything milder apart.
+class DiagnosticCollector {
+public:
+  DiagnosticCollector(MLIRContext &context, llvm::SourceMgr &sources,
+                      bool showsPlaces, std::vector<std::string> &remarks)
+      : printer(sources, &context, os),
+        handler(&context,
+                [this, showsPlaces, &remarks](Diagnostic &diagnostic) {
+                  if (showsPlaces)
+                    printer.emitDiagnostic(
+                        diagnostic.getLocation(), diagnostic.str(),
+                        diagnostic.getSeverity(),
+                        diagnostic.getSeverity() == DiagnosticSeverity::Error);
+                  else
+                    os << diagnostic.str() << '\n';
+                  if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
+                    errors += text;
+                  else
+                    remarks.push_back(StringRef(text).rtrim().str());
+                  text.clear();
+                }) {}
+
+  llvm::Error takeError() const {
+    return llvm::createStringError(StringRef(errors).rtrim());
+  }
+
+private:
+  std::string text, errors;
+  llvm::raw_string_ostream os{text};
+  SourceMgrDiagnosticHandler printer;
+  ScopedDiagnosticHandler handler;
+};
+
+LogicalResult lower(ModuleOp module, const CompileOptions &options) {
+  LowerOptions lowering;
+  lowering.target = options.target;
+  lowering.requireNative = options.requireNative;
+  lowering.entryPoints = true;
+  PassManager manager(module.getContext());
+  // Verifying kernels after every pass would take a good part of the compile
+  // time.
+  manager.enableVerifier(false);
+  // Fusion cannot see through calls.
+  manager.addPass(createInlinerPass());
+  manager.addPass(createFuseScalingPass({options.target}));
+  buildLowerPipeline(manager, lowering);
+  return failure(failed(manager.run(module)) || failed(verify(module)));
+}
+
+} // namespace
+
+Compilation::Compilation() : context(std::make_unique<llvm::LLVMContext>()) {}
+Compilation::Compilation(Compilation &&) noexcept = default;
+Compilation::~Compilation() = default;
+
+llvm::Expected<Compilation> Compilation::run(llvm::MemoryBufferRef source,
+                                             const CompileOptions &options) {
+  Compilation result;
+  if (llvm::Error error =
+          Target::parse(options.emulate ? "host" : options.target)
+              .moveInto(result.target))
+    return error;
+  if (llvm::Error error =
+          createTargetMachine(result.target).moveInto(result.machine))
+    return error;
+
+  DialectRegistry registry;
+  registerDialects(registry);
+  MLIRContext mlirContext(registry, MLIRContext::Threading::DISABLED);
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(
+      llvm::MemoryBuffer::getMemBufferCopy(source.getBuffer(),
+                                           source.getBufferIdentifier()),
+      {});
+  DiagnosticCollector diagnostics(mlirContext, sources,
+                                  !source.getBufferIdentifier().empty(),
+                                  result.remarks);
+  if (failed(remark::enableOptimizationRemarks(
+          mlirContext, nullptr,
+          std::make_unique<remark::RemarkEmittingPolicyAll>(),
+          {.passed = "bfp"}, /*printAsEmitRemarks=*/true)))
+    return diagnostics.takeError();
+
+  OwningOpRef<ModuleOp> module =
+      parseSourceFile<ModuleOp>(sources, &mlirContext);
+  if (!module)
+    return diagnostics.takeError();
+  for (func::FuncOp function : module->getOps<func::FuncOp>())
+    if (function.isPublic())
+      result.signatures.push_back(
+          {function.getName().str(),
+           llvm::map_to_vector<0>(function.getArgumentTypes(), ValueType::get),
+           llvm::map_to_vector<0>(function.getResultTypes(), ValueType::get)});
+  if (succeeded(lower(*module, options)))
+    result.module = translateModuleToLLVMIR(*module, *result.context, "bfp");
+  if (!result.module)
+    return diagnostics.takeError();
+
+  if (options.emulate)
+    if (llvm::Error error = retargetX86ToHost(*result.module))
+      return error;
+  result.module->setTargetTriple(result.machine->getTargetTriple());
+  result.module->setDataLayout(result.machine->createDataLayout());
+  optimize(*result.module, *result.machine);
+  return result;
+}
+
+llvm::Expected<std::string> Compilation::emit(Artifact artifact) {
+  if (artifact == Artifact::Llvm) {
+    std::string text;
+    llvm::raw_string_ostream(text) << *module;
+    return text;
+  }
+  llvm::Expected<std::string> code = emitMachineCode(
+      *module, *machine,
+      artifact == Artifact::Assembly ? llvm::CodeGenFileType::AssemblyFile
+                                     : llvm::CodeGenFileType::ObjectFile);
+  if (!code || artifact != Artifact::Library)
+    return code;
+  return linkSharedLibrary(*code);
+}

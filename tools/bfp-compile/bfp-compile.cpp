@@ -1,0 +1,97 @@
+// Compiles MLIR to LLVM IR, assembly, an object file or a shared library.
+
+#include "bfp/Pipelines/Compilation.h"
+#include "llvm/ADT/SmallString.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+
+using namespace mlir;
+using namespace mlir::bfp;
+namespace cl = llvm::cl;
+
+static cl::OptionCategory category("bfp-compile options");
+static cl::opt<std::string> inputPath(cl::Positional, cl::desc("<input>"),
+                                      cl::init("-"), cl::cat(category));
+static cl::opt<std::string> outputPath("o", cl::desc("Output file"),
+                                       cl::value_desc("path"), cl::init("-"),
+                                       cl::cat(category));
+static cl::opt<std::string>
+    target("target", cl::desc("host, generic, avx2, avx512 or avx10.2"),
+           cl::init("host"), cl::cat(category));
+static cl::opt<Artifact> artifact(
+    "emit", cl::desc("What to write"), cl::init(Artifact::Llvm),
+    cl::cat(category),
+    cl::values(clEnumValN(Artifact::Llvm, "llvm", "LLVM IR"),
+               clEnumValN(Artifact::Assembly, "asm", "Assembly"),
+               clEnumValN(Artifact::Binary, "binary", "An object file"),
+               clEnumValN(Artifact::Library, "library",
+                          "A shared library, and its C header beside it")));
+static cl::opt<bool> requireNative(
+    "require-native",
+    cl::desc("Refuse a matmul whose scales the hardware cannot apply itself"),
+    cl::cat(category));
+static cl::opt<bool>
+    emulate("emulate",
+            cl::desc("Model the target's instructions on this machine"),
+            cl::cat(category));
+static cl::opt<bool>
+    showRemarks("remarks", cl::desc("Say which instruction serves each matmul"),
+                cl::cat(category));
+
+/// Replaces the file only once it is complete.
+static llvm::Error writeFile(StringRef path, StringRef bytes) {
+  return llvm::writeToOutput(path, [&](raw_ostream &os) {
+    os << bytes;
+    return llvm::Error::success();
+  });
+}
+
+static llvm::Error compile() {
+  if (artifact == Artifact::Library && outputPath == "-")
+    return llvm::createStringError("--emit=library needs a path: give -o");
+  auto input = llvm::MemoryBuffer::getFileOrSTDIN(inputPath);
+  if (!input)
+    return llvm::createFileError(inputPath, input.getError());
+  llvm::Expected<Compilation> compilation =
+      Compilation::run(**input, {target, requireNative, emulate});
+  if (!compilation)
+    return compilation.takeError();
+  if (showRemarks)
+    for (const std::string &remark : compilation->getRemarks())
+      llvm::errs() << remark << '\n';
+
+  std::string header, bytes;
+  llvm::raw_string_ostream headerStream(header);
+  if (artifact == Artifact::Library)
+    if (llvm::Error error =
+            writeHeader(compilation->getSignatures(), headerStream))
+      return error;
+  if (llvm::Error error = compilation->emit(artifact).moveInto(bytes))
+    return error;
+  if (llvm::Error error = writeFile(outputPath, bytes))
+    return error;
+  if (header.empty())
+    return llvm::Error::success();
+  SmallString<128> headerPath(outputPath);
+  if (llvm::sys::path::extension(headerPath) == ".so")
+    llvm::sys::path::replace_extension(headerPath, "");
+  return writeFile((headerPath + ".h").str(), header);
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  cl::HideUnrelatedOptions(category);
+  cl::ParseCommandLineOptions(argc, argv, "bfp compiler\n");
+  llvm::Error error = compile();
+  if (!error)
+    return 0;
+  // Diagnostics already name their place and their severity.
+  std::string message = llvm::toString(std::move(error));
+  llvm::errs() << (StringRef(message).contains("error: ")
+                       ? ""
+                       : "bfp-compile: error: ")
+               << message << '\n';
+  return 1;
+}

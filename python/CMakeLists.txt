@@ -1,0 +1,17 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS Native.cpp)
+target_link_libraries(_native PRIVATE BfpCAPI)
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+
+# The package is assembled in the build tree, from links to its sources.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/bfp)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/bfp bfp/*.py*)
+foreach(source ${sources} py.typed)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/bfp/${source} ${package}/${source} SYMBOLIC)
+endforeach()

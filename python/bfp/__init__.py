@@ -1,0 +1,21 @@
+"""Block-scaled tensors, with every operation compiled by bfp for the machine at hand."""
+
+from bfp._linear import linear
+from bfp._module import Module, compile
+from bfp._native import Error
+from bfp._quantize import quantize
+from bfp._settings import formats, get_num_threads, set_num_threads
+from bfp._tensor import BlockTensor, from_parts
+
+__all__ = [
+    "BlockTensor",
+    "Error",
+    "Module",
+    "compile",
+    "formats",
+    "from_parts",
+    "get_num_threads",
+    "linear",
+    "quantize",
+    "set_num_threads",
+]

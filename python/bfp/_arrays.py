@@ -1,0 +1,125 @@
+"""From what users pass to contiguous NumPy arrays."""
+
+import operator
+from typing import Any, SupportsIndex, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from bfp import _native
+from bfp._native import Error
+
+Array: TypeAlias = NDArray[Any]
+
+#: NumPy's type for each of MLIR's.
+DTYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(dtype)
+    for name, dtype in {
+        "f64": np.float64,
+        "f32": np.float32,
+        "f16": np.float16,
+        "bf16": ml_dtypes.bfloat16,
+        "i1": np.bool_,
+        "i8": np.int8,
+        "ui8": np.uint8,
+        "i16": np.int16,
+        "i32": np.int32,
+        "i64": np.int64,
+        "index": np.int64,
+    }.items()
+}
+
+#: MLIR's name for each type that kernels read and write.
+FLOATS = {DTYPES[name]: name for name in ("f32", "bf16", "f16")}
+
+_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_DLPACK_NARROW = {
+    4: ml_dtypes.bfloat16,
+    10: ml_dtypes.float8_e4m3fn,
+    12: ml_dtypes.float8_e5m2,
+    14: ml_dtypes.float8_e8m0fnu,
+    17: np.uint8,  # Two FP4 codes a byte.
+}
+
+
+def _from_dlpack(tensor: Any, name: str) -> Array:
+    # PyTorch exports a parameter only once it is detached from its gradient.
+    bits, code = _native.view_dlpack_bits(tensor.detach() if hasattr(tensor, "detach") else tensor)
+    if code in _DLPACK_KINDS:
+        return bits.view(f"{_DLPACK_KINDS[code]}{bits.itemsize}")
+    if code in _DLPACK_NARROW:
+        return bits.view(_DLPACK_NARROW[code])
+    raise Error(f"{name} has the DLPack type code {code}, which bfp does not read")
+
+
+def as_array(value: object, name: str) -> Array:
+    """A view of anything that NumPy or DLPack can read, in the machine's byte order."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise Error(f"{name} is a masked array; fill it first")
+    try:
+        if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
+            return _from_dlpack(value, name)
+        array = np.asarray(value)
+    except (TypeError, ValueError, BufferError) as error:
+        raise Error(f"{name} cannot be read as an array: {error}") from error
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def contiguous(array: Array) -> Array:
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else array.copy()
+
+
+def as_floats(value: object, name: str) -> Array:
+    """A contiguous array of f32, bf16 or f16. Other real numbers are rounded to f32."""
+    array = value if type(value) is np.ndarray and value.dtype in FLOATS else as_array(value, name)
+    if array.dtype in FLOATS:
+        return contiguous(array)
+    if array.dtype.kind == "b" or not np.can_cast(array.dtype, np.float32, "same_kind"):
+        raise Error(f"{name} has the type {array.dtype}, but must hold real numbers")
+    try:
+        with np.errstate(over="raise"):
+            return array.astype(np.float32, order="C")
+    except FloatingPointError:
+        raise Error(f"{name} holds a finite value that is too large for float32") from None
+
+
+def as_integer(value: SupportsIndex, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise Error(f"{name} is {value!r}, but must be an integer") from None
+
+
+def as_text(value: object, name: str) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise Error(f"{name} is {value!r}, but must be a string")
+    return value
+
+
+def as_axis(axis: SupportsIndex, rank: int) -> int:
+    axis = as_integer(axis, "axis")
+    if not -rank <= axis < rank:
+        raise Error(f"axis {axis} is not an axis of a tensor of rank {rank}")
+    return axis % rank
+
+
+def as_tensor_scale(value: object) -> Array:
+    scale = as_floats(value, "tensor_scale").astype(np.float32)
+    if scale.size != 1:
+        raise Error(f"tensor_scale has {scale.size} values, but must have one")
+    return scale.reshape(())
+
+
+def as_part(value: object, name: str, shape: tuple[int, ...], element: str) -> Array:
+    """Codes or scales, bit for bit."""
+    array = as_array(value, name)
+    wanted = DTYPES[element]
+    # Bytes may come as any one-byte type, such as float8_e8m0fnu.
+    is_bytes = wanted.itemsize == array.itemsize == 1 and array.dtype.kind not in "bS"
+    if array.dtype != wanted and not is_bytes:
+        raise Error(f"{name} have the type {array.dtype}, but must be {wanted}")
+    if array.shape != shape:
+        raise Error(f"{name} have the shape {array.shape}, but must have {shape}")
+    return contiguous(array).view(wanted)

@@ -1,0 +1,114 @@
+"""The MLIR behind each operation. Sizes are dynamic, so one kernel serves every shape."""
+
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from bfp import _native
+from bfp._arrays import as_text
+from bfp._native import Error
+
+CANONICAL = "canonical"
+
+
+class Storage(NamedTuple):
+    """A `!bfp.tensor` type, less its sizes."""
+
+    format: str
+    rank: int
+    axis: int
+    layout: str = CANONICAL
+
+    def spell(self, shape: tuple[int, ...] | None = None) -> str:
+        sizes = "x".join(map(str, shape or "?" * self.rank))
+        return f"!bfp.tensor<{sizes}, {self.format}, axis = {self.axis}, layout = {self.layout}>"
+
+    def describe_parts(self, shape: tuple[int, ...]) -> list[tuple[tuple[int, ...], str]]:
+        """The shape and the MLIR item type of each part."""
+        return _describe_tensor(self.spell(shape))
+
+
+class Machine(NamedTuple):
+    target: str
+    emulate: bool
+
+
+_describe_tensor = lru_cache(1024)(_native.describe_tensor)
+_spell_format = lru_cache(1024)(_native.spell_format)
+
+
+def spell_format(format: object) -> str:
+    """The compiler's own spelling, so that nothing of the user's text reaches MLIR source."""
+    return _spell_format(as_text(format, "format"))
+
+
+def as_keyword(value: object, name: str) -> str:
+    """A word that the parser can be left to look up."""
+    word = as_text(value, name).lower()
+    if not (word.isascii() and word.isidentifier()):
+        raise Error(f"unknown {name} {value!r}")
+    return word
+
+
+def _dense(rank: int, element: str) -> str:
+    return f"tensor<{'?x' * rank}{element}>"
+
+
+def _compile(inputs: dict[str, str], result: str, op: str, machine: Machine) -> _native.Function:
+    arguments = ", ".join(f"%{name}: {type}" for name, type in inputs.items())
+    source = f"func.func @f({arguments}) -> {result} {{\n%r = {op}\nreturn %r : {result}\n}}"
+    functions, _ = _native.compile(source.encode(), machine.target, False, machine.emulate, None)
+    return functions["f"]
+
+
+@cache
+def quantize(
+    element: str,
+    storage: Storage,
+    rule: str | None,
+    rounding: str,
+    operands: tuple[str, ...],
+    machine: Machine,
+) -> _native.Function:
+    """`operands` names those of seed, scales and tensor_scale that follow the source."""
+    scales = storage.describe_parts((1,) * storage.rank)[1][1].replace("ui8", "i8")
+    types = {"seed": "i64", "scales": _dense(storage.rank, scales), "tensor_scale": "tensor<f32>"}
+    inputs = {"x": _dense(storage.rank, element)} | {name: types[name] for name in operands}
+    clauses = [f"rounding = {rounding}"] + ([f"rule = {rule}"] if rule else [])
+    for name in operands:
+        clauses.append(f"{name}(%{name}{' : ' + types[name] if name == 'scales' else ''})")
+    op = f"bfp.quantize %x {' '.join(clauses)} : {inputs['x']} to {storage.spell()}"
+    return _compile(inputs, storage.spell(), op, machine)
+
+
+@cache
+def dequantize(storage: Storage, element: str, machine: Machine) -> _native.Function:
+    source, result = storage.spell(), _dense(storage.rank, element)
+    return _compile({"x": source}, result, f"bfp.dequantize %x : {source} to {result}", machine)
+
+
+@cache
+def pack(storage: Storage, layout: str, machine: Machine) -> _native.Function:
+    source, result = storage.spell(), storage._replace(layout=layout).spell()
+    return _compile({"x": source}, result, f"bfp.pack %x : {source} to {result}", machine)
+
+
+@cache
+def linear(
+    x: Storage | str, w: Storage | str, bias: str | None, activations: str | None, machine: Machine
+) -> _native.Function:
+    """A dense operand is given by its element type, and has rank 2."""
+    inputs = {
+        name: _dense(2, operand) if isinstance(operand, str) else operand.spell()
+        for name, operand in (("x", x), ("w", w))
+    }
+    result = _dense(2 if isinstance(x, str) else x.rank, "f32")
+    fused = f"quantize_lhs = {activations}" if activations else ""
+    op = f"bfp.matmul %x, %w transpose_b {fused} : {inputs['x']}, {inputs['w']} -> {result}"
+    if bias:
+        inputs["bias"] = _dense(1, bias)
+        op += f""" epilogue(%bias : {inputs["bias"]}) {{
+            ^bb0(%sum: f32, %item: f32):
+              %biased = arith.addf %sum, %item : f32
+              bfp.yield %biased : f32
+            }}"""
+    return _compile(inputs, result, op, machine)

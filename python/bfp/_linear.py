@@ -1,0 +1,63 @@
+"""A linear layer on block-scaled operands."""
+
+import math
+from collections.abc import Sequence
+
+from bfp import _arrays, _kernels
+from bfp._arrays import FLOATS, Array
+from bfp._native import Error
+from bfp._tensor import BlockTensor, get_machine
+
+
+def _as_operand(
+    operand: object, name: str
+) -> tuple[_kernels.Storage | str, tuple[int, ...], Sequence[Array]]:
+    if isinstance(operand, BlockTensor):
+        return operand._storage, *operand._value
+    array = _arrays.as_floats(operand, name)
+    return FLOATS[array.dtype], array.shape, (array,)
+
+
+def linear(
+    x: object,
+    w: object,
+    bias: object = None,
+    activations: str | None = None,
+    *,
+    target: str = "host",
+    emulate: bool = False,
+) -> Array:
+    """`x @ w.T + bias` as float32, for `x` of `[..., K]` and `w` of `[N, K]`.
+
+    Either may be dense or a `BlockTensor`. With `activations`, a format, a dense `x` is quantized
+    to it inside the kernel. Pack `w` once if it is used again.
+    """
+    x_type, x_shape, x_parts = _as_operand(x, "x")
+    w_type, w_shape, w_parts = _as_operand(w, "w")
+    if len(w_shape) != 2 or not x_shape or x_shape[-1] != w_shape[1]:
+        raise Error(
+            f"x has the shape {x_shape} and w has {w_shape}, but they must be [..., K] and [N, K]"
+        )
+    # A contiguous tensor is also the matrix of its rows, unless blocks span them.
+    rows: tuple[int, ...] = (math.prod(x_shape[:-1]), x_shape[-1])
+    if not isinstance(x_type, str):
+        if activations is not None:
+            raise Error("activations quantizes a dense x, but x is already a BlockTensor")
+        if x_type.rank == 1:
+            x_type = x_type._replace(rank=2, axis=1)
+        else:
+            rows = x_shape
+
+    arguments = [(rows, x_parts), (w_shape, w_parts)]
+    bias_type = None
+    if bias is not None:
+        bias = _arrays.as_floats(bias, "bias")
+        if bias.shape != w_shape[:1]:
+            raise Error(f"bias has the shape {bias.shape}, but must have {w_shape[:1]}")
+        bias_type = FLOATS[bias.dtype]
+        arguments.append((bias.shape, (bias,)))
+
+    fused = None if activations is None else _kernels.spell_format(activations)
+    kernel = _kernels.linear(x_type, w_type, bias_type, fused, get_machine(target, emulate))
+    y = kernel(arguments)[0][1][0]
+    return y if len(x_shape) == y.ndim else y.reshape(*x_shape[:-1], w_shape[0])

@@ -1,0 +1,58 @@
+"""From dense arrays to block-scaled tensors."""
+
+import numpy as np
+
+from bfp import _arrays, _kernels
+from bfp._arrays import Array
+from bfp._native import Error
+from bfp._tensor import BlockTensor, get_machine
+
+
+def quantize(
+    x: object,
+    format: str,
+    axis: int = -1,
+    rule: str | None = None,
+    *,
+    rounding: str = "nearest_even",
+    seed: int | None = None,
+    scales: object = None,
+    tensor_scale: object = None,
+    target: str = "host",
+    emulate: bool = False,
+) -> BlockTensor:
+    """Rounds `x` to `format`, in blocks along `axis`.
+
+    Args:
+        rule: How scales are computed; the format's default if left out. For power-of-two scales
+            `floor`, `even`, `rceil`, `ceil` or `search`; for float scales `nearest`, `up`,
+            `four_over_six` or `search`.
+        rounding: `nearest_even`, `toward_zero`, or `stochastic`, which needs a `seed`.
+        scales: Scales to use instead of a rule, as `BlockTensor.scales` holds them.
+        tensor_scale: A tensor scale to use instead of computing one.
+    """
+    values = _arrays.as_floats(x, "x")
+    storage = _kernels.Storage(
+        _kernels.spell_format(format), values.ndim, _arrays.as_axis(axis, values.ndim)
+    )
+    operands: dict[str, Array] = {}
+    if seed is not None:
+        operands["seed"] = np.array(_arrays.as_integer(seed, "seed") % 2**64, np.uint64)
+    if scales is not None:
+        wanted = storage.describe_parts(values.shape)[1]
+        operands["scales"] = _arrays.as_part(scales, "scales", *wanted)
+    if tensor_scale is not None:
+        operands["tensor_scale"] = given = _arrays.as_tensor_scale(tensor_scale)
+        if not 0 < given < np.inf:
+            raise Error(f"tensor_scale is {given}, but must be positive and finite")
+
+    kernel = _kernels.quantize(
+        _arrays.FLOATS[values.dtype],
+        storage,
+        None if rule is None else _kernels.as_keyword(rule, "rule"),
+        _kernels.as_keyword(rounding, "rounding"),
+        tuple(operands),
+        get_machine(target, emulate),
+    )
+    (result,) = kernel([(array.shape, (array,)) for array in (values, *operands.values())])
+    return BlockTensor(storage, *result)

@@ -1,0 +1,173 @@
+"""The block-scaled tensor."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bfp import _arrays, _kernels, _native
+from bfp._arrays import Array
+from bfp._kernels import CANONICAL, Machine, Storage
+from bfp._native import Error
+
+_HOST = Machine("host", False)
+
+
+def get_machine(target: object, emulate: object) -> Machine:
+    return Machine(_arrays.as_text(target, "target"), bool(emulate))
+
+
+class BlockTensor:
+    """An immutable block-scaled tensor. `quantize` and `from_parts` make one."""
+
+    __slots__ = ("_storage", "_value")
+
+    def __init__(self, storage: Storage, shape: tuple[int, ...], parts: Sequence[Array]) -> None:
+        for part in parts:
+            part.flags.writeable = False
+        self._storage = storage
+        #: In the form in which compiled functions take it.
+        self._value = (shape, tuple(parts))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._value[0]
+
+    @property
+    def ndim(self) -> int:
+        return self._storage.rank
+
+    @property
+    def format(self) -> str:
+        """The format's name, or the `#bfp.format` that spells it out."""
+        return self._storage.format
+
+    @property
+    def axis(self) -> int:
+        """The axis along which blocks lie."""
+        return self._storage.axis
+
+    @property
+    def layout(self) -> str:
+        """`canonical`, or what `pack` chose."""
+        return self._storage.layout
+
+    @property
+    def codes(self) -> Array:
+        """The elements' bits as uint8, always in the canonical layout."""
+        return self.unpack()._value[1][0].view()
+
+    @property
+    def scales(self) -> Array:
+        """uint8 for 8-bit scales, else bfloat16 or float32; always in the canonical layout."""
+        scales = self.unpack()._value[1][1]
+        return scales.view(_arrays.DTYPES["bf16"] if scales.itemsize == 2 else scales.dtype)
+
+    @property
+    def tensor_scale(self) -> float | None:
+        parts = self._value[1]
+        return float(parts[2]) if len(parts) == 3 else None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self._value[1])
+
+    def dequantize(
+        self, dtype: DTypeLike = np.float32, *, target: str = "host", emulate: bool = False
+    ) -> Array:
+        """The values, rounded once to float32, bfloat16 or float16. Finite ones saturate."""
+        try:
+            element = _arrays.FLOATS[np.dtype(dtype)]
+        except (KeyError, TypeError):
+            raise Error(f"dtype is {dtype!r}, but must be float32, bfloat16 or float16") from None
+        kernel = _kernels.dequantize(self._storage, element, get_machine(target, emulate))
+        return kernel((self._value,))[0][1][0].view(_arrays.DTYPES[element])
+
+    def pack(self, *, target: str = "host", emulate: bool = False) -> "BlockTensor":
+        """The same values, in the layout in which `linear` reads weights fastest on `target`.
+
+        A tensor that is not a matrix blocked along its last axis has no such layout, and comes
+        back as it is.
+        """
+        machine = get_machine(target, emulate)
+        layout = _native.weight_layout(machine.target)
+        if self.ndim < 2 or self.axis != self.ndim - 1:
+            return self
+        return self._with_layout(layout, machine)
+
+    def unpack(self) -> "BlockTensor":
+        """The same values, in the canonical layout."""
+        return self._with_layout(CANONICAL)
+
+    def _with_layout(self, layout: str, machine: Machine = _HOST) -> "BlockTensor":
+        if layout == self.layout:
+            return self
+        (value,) = _kernels.pack(self._storage, layout, machine)((self._value,))
+        return BlockTensor(self._storage._replace(layout=layout), *value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickle may be read on another machine or by a later release.
+        plain = self.unpack()
+        return _unpickle, (
+            self.format,
+            self.shape,
+            plain.codes,
+            plain.scales,
+            self.tensor_scale,
+            self.axis,
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"BlockTensor(shape={self.shape}, format={self.format!r}, axis={self.axis}, "
+            f"layout={self.layout!r})"
+        )
+
+
+def _freeze(array: Array) -> Array:
+    """Copies an array unless it, and whatever array it views, is read-only."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        if owner.flags.writeable:
+            return array.copy()
+        owner = owner.base
+    return array
+
+
+def from_parts(
+    format: str,
+    shape: Iterable[SupportsIndex],
+    codes: object,
+    scales: object,
+    tensor_scale: object = None,
+    *,
+    axis: int = -1,
+) -> BlockTensor:
+    """Builds a tensor from canonical codes and scales, bit for bit.
+
+    Read-only arrays, such as those of a mapped file, are not copied.
+    """
+    if not isinstance(shape, Iterable):
+        raise Error(f"shape is {shape!r}, but must be a sequence of integers")
+    sizes = tuple(_arrays.as_integer(size, "a size") for size in shape)
+    if not sizes or min(sizes) < 0:
+        raise Error(f"shape is {sizes}, but must have one or more sizes, none negative")
+    storage = Storage(_kernels.spell_format(format), len(sizes), _arrays.as_axis(axis, len(sizes)))
+    wanted = storage.describe_parts(sizes)
+    if (tensor_scale is not None) != (len(wanted) == 3):
+        need = "needs a" if tensor_scale is None else "has no"
+        raise Error(f"the format {storage.format} {need} tensor_scale")
+    parts = [
+        _freeze(_arrays.as_part(codes, "codes", *wanted[0])),
+        _freeze(_arrays.as_part(scales, "scales", *wanted[1])),
+    ]
+    if tensor_scale is not None:
+        parts.append(_arrays.as_tensor_scale(tensor_scale))
+    return BlockTensor(storage, sizes, parts)
+
+
+def _unpickle(
+    format: str, shape: tuple[int, ...], codes: Array, scales: Array, scale: float | None, axis: int
+) -> BlockTensor:
+    return from_parts(format, shape, codes, scales, scale, axis=axis)

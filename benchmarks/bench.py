@@ -1,0 +1,254 @@
+"""Times bfp beside the machine's limits and its peers. docs/benchmarks.md gives the method."""
+
+import argparse
+import itertools
+import subprocess
+import timeit
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import bfp
+import ml_dtypes
+import numpy as np
+from ggml import Floats, Ggml
+from limits import Limits
+from threadpoolctl import threadpool_limits
+from timing import ROTATION_BYTES, Call, best_seconds, in_turn
+
+SIZE = 4096
+
+
+class Case(NamedTuple):
+    activations: str
+    weights: str
+    #: Which arithmetic peak bounds it.
+    peak: str
+    #: (M, where the weights come from, the goal as a share of the limit)
+    points: tuple[tuple[int, str, float], ...]
+
+
+_BF16_POINTS = ((1, "DRAM", 0.85), (16, "DRAM", 0.8), (512, "L3", 0.85))
+CASES = [
+    Case(
+        "mxint8",
+        "mxfp4",
+        "int8",
+        ((1, "L3", 0.75), (1, "DRAM", 0.9), (16, "DRAM", 0.76), (512, "L3", 0.8)),
+    ),
+    *(
+        Case("bf16", weights, "bf16", _BF16_POINTS)
+        for weights in ("mxfp4", "mxfp8", "mxfp6_e2m3", "mxfp6_e3m2", "nvfp4")
+    ),
+    Case("mxfp4", "mxfp4", "int8", ((512, "L3", 0.75),)),
+    Case("nvfp4", "nvfp4", "int8", ((512, "L3", 0.55),)),
+]
+
+
+def normal(*shape: int) -> Floats:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    columns = list(header)
+    print(f"\n### {title}\n")
+    for row in itertools.chain([columns, ["---"] * len(columns)], rows):
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g}"
+
+
+def linear_call(x: Floats, weights: list[bfp.BlockTensor], activations: str) -> Call:
+    if activations in ("f32", "bf16"):
+        dense = x.astype(ml_dtypes.bfloat16) if activations == "bf16" else x
+        return in_turn([partial(bfp.linear, dense, w) for w in weights])
+    return in_turn([partial(bfp.linear, x, w, activations=activations) for w in weights])
+
+
+class Bench:
+    def __init__(self, peers: dict[str, Ggml]) -> None:
+        self.limits, self.peers, self.dense = Limits(), peers, normal(SIZE, SIZE)
+
+    def peer_calls(self, case: Case, x: Floats, rotation: int) -> dict[str, Call]:
+        """ggml always quantizes activations to 8 bits, so dense BLAS is bf16's only peer."""
+        if case.activations == "bf16":
+            copies = [self.dense.copy() for _ in range(max(1, rotation // self.dense.nbytes))]
+            return {"NumPy f32": in_turn([partial(np.matmul, x, w.T) for w in copies])}
+        calls = {}
+        for name, peer in self.peers.items():
+            if peer.supports(case.weights):
+                for repack in (True, False) if case.weights == "mxfp4" else (False,):
+                    call = peer.linear(x, self.dense, case.weights, rotation, repack)
+                    calls[name + " repacked" * repack] = call
+        return calls
+
+    def machine(self) -> Iterator[list[object]]:
+        probes = {
+            f"{kind}, Gop/s": self.limits.arithmetic(kind)
+            for kind in ("f32", "bf16", "int8", "summed int8")
+        }
+        probes |= {f"{level}, GB/s": self.limits.reading(level) for level in ("L3", "DRAM")}
+        for name, seconds in best_seconds(
+            {name: call for name, (call, _) in probes.items()}
+        ).items():
+            yield [name, f"{probes[name][1] / seconds / 1e9:.0f}"]
+
+    def matmuls(self) -> Iterator[list[object]]:
+        for case in CASES:
+            q = bfp.quantize(self.dense, case.weights)
+            for m, level, goal in case.points:
+                x, rotation = normal(m, SIZE), ROTATION_BYTES if level == "DRAM" else 0
+                copies = [q.pack() for _ in range(max(1, rotation // q.nbytes))]
+                limit, limit_work = (
+                    self.limits.reading(level) if m == 1 else self.limits.arithmetic(case.peak)
+                )
+                calls = {"bfp": linear_call(x, copies, case.activations), "limit": limit}
+                seconds = best_seconds(calls | self.peer_calls(case, x, rotation))
+                for peer in self.peers.values():
+                    peer.release()
+
+                ours, rate = seconds.pop("bfp"), limit_work / seconds.pop("limit")
+                share = (q.nbytes if m == 1 else 2 * m * SIZE**2) / ours / rate
+                peers = sorted(seconds, key=seconds.__getitem__)
+                yield [
+                    f"{case.activations} x {case.weights}",
+                    f"{m}, {level}",
+                    milliseconds(ours),
+                    f"{rate / 1e9:.0f} " + ("GB/s" if m == 1 else "Gop/s"),
+                    f"{share:.0%}",
+                    f"{goal:.0%}",
+                    "; ".join(f"{name} {milliseconds(seconds[name])}" for name in peers),
+                    f"{seconds[peers[0]] / ours:.2f}x" if peers else "",
+                ]
+
+    def quantizers(self) -> Iterator[list[object]]:
+        for format in bfp.formats():
+            calls: dict[str, Call] = {"bfp": partial(bfp.quantize, self.dense, format)}
+            peer = self.peers.get("ggml")
+            peer_format = "q8_0" if format == "mxint8" else format
+            if peer and peer.supports(peer_format):
+                calls["ggml"], _ = peer.quantizer(self.dense, peer_format)
+            calls["back"] = bfp.quantize(self.dense, format).dequantize
+            rates = {
+                key: self.dense.nbytes / 1e9 / value for key, value in best_seconds(calls).items()
+            }
+            against = (
+                [f"{rates['ggml']:.2f}", f"{rates['bfp'] / rates['ggml']:.1f}x"]
+                if "ggml" in rates
+                else ["", ""]
+            )
+            yield [format, f"{rates['bfp']:.1f}", *against, f"{rates['back']:.1f}"]
+
+    def untuned(self) -> Iterator[list[object]]:
+        for m, n, k in [
+            (1, 768, 768),
+            (3, 2880, 2880),
+            (7, 1000, 1000),
+            (33, 3072, 768),
+            (100, 1536, 384),
+            (1000, 1111, 2222),
+        ]:
+            x, w = normal(m, k), normal(n, k)
+            q = bfp.quantize(w, "mxfp4")
+            calls = [
+                linear_call(x, [weights], activations)
+                for activations in ("mxint8", "f32")
+                for weights in (q.pack(), q)
+            ]
+            calls += [partial(bfp.linear, x, w), partial(np.matmul, x, w.T)]
+            seconds = best_seconds(dict(enumerate(calls)), budget=0.03)
+            yield [f"{m} x {n} x {k}", *map(milliseconds, seconds.values())]
+
+    def overheads(self) -> Iterator[list[object]]:
+        call = linear_call(normal(512, SIZE), [bfp.quantize(self.dense, "mxfp4").pack()], "mxint8")
+
+        def with_threads(count: int) -> None:
+            bfp.set_num_threads(count)
+            call()
+
+        seconds = best_seconds(
+            {count: partial(with_threads, count) for count in (2, 1)}, budget=0.3
+        )
+        yield [
+            "Two threads over one, mxint8 x mxfp4, M = 512",
+            f"{seconds[1] / seconds[2]:.2f}x",
+            "1.8x",
+        ]
+
+        tiny = partial(bfp.linear, normal(1, 32), bfp.quantize(normal(16, 32), "mxfp4").pack())
+        per_call = min(timeit.repeat(tiny, number=1000, repeat=20)) / 1000
+        yield ["A whole call of `bfp.linear`, 1 x 16 x 32", f"{per_call * 1e6:.1f} us", "10 us"]
+
+        for target in ("host", "avx512", "avx10.2"):
+            slowest = max(time_compilation(case, target) for case in CASES)
+            yield [
+                f"Slowest run of `bfp-compile` for {target}, all sizes dynamic",
+                f"{slowest:.2f} s",
+                "0.5 s",
+            ]
+
+
+def time_compilation(case: Case, target: str) -> float:
+    x, clause = (
+        ("bf16", "")
+        if case.activations == "bf16"
+        else ("f32", f"quantize_lhs = {case.activations}")
+    )
+    types = f"tensor<?x?x{x}>", f"!bfp.tensor<?x?, {case.weights}>", "tensor<?x?xf32>"
+    source = f"""func.func @f(%x: {types[0]}, %w: {types[1]}) -> {types[2]} {{
+      %y = bfp.matmul %x, %w transpose_b {clause} : {types[0]}, {types[1]} -> {types[2]}
+      return %y : {types[2]}
+    }}"""
+    command = ["bfp-compile", f"--target={target}", "--emit=binary"]
+    run = partial(subprocess.run, command, input=source.encode(), capture_output=True, check=True)
+    return min(timeit.repeat(run, number=1, repeat=3))
+
+
+def main() -> None:
+    sections = ["matmul", "quantize", "untuned", "overhead"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=sections, help="run this section")
+    parser.add_argument("--ggml", type=Path, help="a native build of libggml-cpu.so")
+    parser.add_argument("--ik", type=Path, help="a native build of ik_llama.cpp's libggml.so")
+    options = parser.parse_args()
+    wanted = options.only or sections
+
+    bfp.set_num_threads(1)
+    threadpool_limits(1, "blas")
+    bench = Bench({name: Ggml(path) for name in ("ggml", "ik") if (path := getattr(options, name))})
+    if "matmul" in wanted:
+        print_table("Limits of one core", ["", "Measured"], bench.machine())
+        header = [
+            "Operands",
+            "M, weights from",
+            "ms",
+            "Limit",
+            "Share",
+            "Goal",
+            "Peers, ms",
+            "Over the best",
+        ]
+        print_table(f"Matmul, N = K = {SIZE}", header, bench.matmuls())
+    if "quantize" in wanted:
+        header = ["Format", "Quantize", "ggml", "Over ggml", "Dequantize"]
+        print_table("Conversion of 64 MiB of f32, GB/s", header, bench.quantizers())
+    if "untuned" in wanted:
+        header = [
+            "M x N x K",
+            "mxint8, packed",
+            "unpacked",
+            "f32, packed",
+            "unpacked",
+            "Dense f32",
+            "NumPy f32",
+        ]
+        print_table("Other shapes with MXFP4 weights, ms", header, bench.untuned())
+    if "overhead" in wanted:
+        print_table("Threads and overheads", ["", "Measured", "Goal"], bench.overheads())
+
+
+if __name__ == "__main__":
+    main()

@@ -122,6 +122,7 @@ bool withParser(Use use) {
 } // namespace
 
 struct BfpFunction {
+  const Executable *executable;
   const Executable::Function *code;
   SmallVector<Parameter, 0> inputs, results;
 
@@ -163,7 +164,8 @@ struct BfpModule {
           types, [&](const ValueType &type) { return describe(type); });
     };
     for (const Executable::Function &code : executable.getFunctions())
-      functions.push_back({&code, describeAll(code.signature.inputs),
+      functions.push_back({&executable, &code,
+                           describeAll(code.signature.inputs),
                            describeAll(code.signature.results)});
   }
 
@@ -313,6 +315,18 @@ bool bfpFunctionCall(const BfpFunction *function, const BfpValue *inputs,
   for (auto [i, result] : llvm::enumerate(function->results))
     if (!passBuffers(result, results[i], "result", i, slots))
       return false;
+  // A GPU's function takes a stream last.
+  slots.push_back(0);
+  SmallVector<GpuEmulator::Buffer, 16> buffers;
+  for (ArrayRef<BfpValue> values :
+       {ArrayRef(inputs, function->inputs.size()),
+        ArrayRef(results, function->results.size())})
+    for (const BfpValue &value : values)
+      for (const BfpBuffer &buffer : ArrayRef(value.buffers, value.bufferCount))
+        buffers.push_back(
+            {buffer.data, buffer.bytes, values.data() == results});
+  function->executable->announceCall(buffers);
+
   // OpenMP's setting belongs to the calling thread, and others may rely on it.
   int callers = omp_get_max_threads();
   omp_set_num_threads(bfpGetNumThreads());

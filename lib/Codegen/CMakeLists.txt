@@ -22,3 +22,17 @@ bfp_add_library(BfpCodegenCPU
   LINK BfpCodegenCommon)
 
 bfp_add_library(BfpCodegenX86 X86/X86InstructionSet.cpp LINK BfpCodegenCPU)
+
+bfp_add_library(BfpCodegenGPU
+  GPU/Conversions.cpp
+  GPU/DecodingMultiplier.cpp
+  GPU/Device.cpp
+  GPU/DeviceKernel.cpp
+  GPU/Matmul.cpp
+  GPU/Multiplier.cpp
+  GPU/Staging.cpp
+  GPU/TileStore.cpp
+  LINK BfpCodegenCommon)
+
+bfp_add_library(BfpCodegenNVVM NVVM/NvidiaDevice.cpp NVVM/ScaledMma.cpp LINK BfpCodegenGPU)
+bfp_add_library(BfpCodegenAMDGPU AMDGPU/AmdDevice.cpp AMDGPU/ScaledMfma.cpp LINK BfpCodegenGPU)

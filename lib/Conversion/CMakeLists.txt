@@ -1,10 +1,15 @@
 bfp_add_library(BfpConversion
+  Buffers.cpp
   Bufferize.cpp
   CheckSizes.cpp
   EntryPoints.cpp
+  GenerateGpuKernels.cpp
   GenerateKernels.cpp
+  GpuLaunch.cpp
+  GpuLoops.cpp
   LegalizeFloats.cpp
+  LowerGpuHost.cpp
   Rearrange.cpp
   SplitParts.cpp
   SplitTensor.cpp
-  LINK BfpCodegenX86 BfpTransforms)
+  LINK BfpCodegenAMDGPU BfpCodegenNVVM BfpCodegenX86 BfpTransforms)

@@ -7,10 +7,9 @@
 // The first two only call the original; inlining and dead code removal do the
 // rest.
 
+#include "Conversion/Buffers.h"
 #include "Conversion/SplitTensor.h"
 #include "bfp/Conversion/Passes.h"
-#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
-#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -53,9 +52,9 @@ int64_t countDynamicSizes(Type type) {
 
 class EntryPointBuilder {
 public:
-  EntryPointBuilder(func::FuncOp original, std::string name)
-      : b(original.getLoc(), OpBuilder(original)),
-        converter(original.getContext()), original(original),
+  EntryPointBuilder(func::FuncOp original, std::string name,
+                    SymbolTable &symbols)
+      : b(original.getLoc(), OpBuilder(original), &symbols), original(original),
         name(std::move(name)) {
     for (Type type : original.getArgumentTypes()) {
       if (isTensor(type))
@@ -70,20 +69,28 @@ public:
     }
   }
 
-  void emit() {
+  void emit(bool takesStream) {
     func::FuncOp sizes = emitSizesFunction(), body = emitBody();
-    func::FuncOp entry = startFunction(name, outputCount, b.ptr);
-    SmallVector<Value> inputs(entry.getArguments().drop_back(outputCount));
+    func::FuncOp entry = startFunction(name, outputCount + takesStream, b.ptr);
     Value buffer =
         LLVM::AllocaOp::create(b, b.ptr, b.i64, b.size(sizeCount + 1));
-    inputs.push_back(buffer);
-    Value error = func::CallOp::create(b, sizes, inputs).getResult(0);
-    b.emitIf(Val(b, LLVM::PtrToIntOp::create(b, b.i64, error)) == 0, [&] {
-      SmallVector<Value> all(entry.getArguments());
-      all.push_back(buffer);
-      func::CallOp::create(b, body, all);
-    });
-    func::ReturnOp::create(b, error);
+    auto call = [&](func::FuncOp callee) {
+      SmallVector<Value> arguments(
+          entry.getArguments().take_front(callee.getNumArguments() - 1));
+      arguments.push_back(buffer);
+      return func::CallOp::create(b, callee, arguments);
+    };
+    Val error = b.wrap(Value(call(sizes).getResult(0)));
+    error = b.emitChoice(
+        getAddressBits(error) != 0, b.ptr, [&] { return error; },
+        [&] {
+          if (takesStream)
+            b.callExternal("bfpGpuBegin", nullptr,
+                           b.wrap(Value(entry.getArguments().back())));
+          call(body);
+          return takesStream ? b.callExternal("bfpGpuEnd", b.ptr, {}) : error;
+        });
+    func::ReturnOp::create(b, Value(error));
   }
 
 private:
@@ -100,25 +107,6 @@ private:
     return function;
   }
 
-  Value wrapBuffer(Value pointer, RankedTensorType type, ArrayRef<Val> sizes) {
-    auto memref = MemRefType::get(type.getShape(), type.getElementType());
-    Location loc = b.getLoc();
-    auto descriptor =
-        MemRefDescriptor::poison(b, loc, converter.convertType(memref));
-    descriptor.setAllocatedPtr(b, loc, pointer);
-    descriptor.setAlignedPtr(b, loc, pointer);
-    descriptor.setConstantOffset(b, loc, 0);
-    Val stride = b.size(1);
-    for (int64_t axis = type.getRank() - 1; axis >= 0; --axis) {
-      Val size = sizes[axis].to(b.i64);
-      descriptor.setSize(b, loc, axis, size);
-      descriptor.setStride(b, loc, axis, stride);
-      stride = stride * size;
-    }
-    return UnrealizedConversionCastOp::create(b, memref, Value(descriptor))
-        .getResult(0);
-  }
-
   /// Memrefs for the buffers of one value, given its dynamic sizes as indices.
   SmallVector<Value> wrapBuffers(Type type, ValueRange pointers,
                                  ValueRange dynamicSizes) {
@@ -129,7 +117,9 @@ private:
     SmallVector<Value> memrefs;
     for (auto [i, bufferType] : llvm::enumerate(getBufferTypes(type)))
       memrefs.push_back(wrapBuffer(
-          pointers[i], bufferType,
+          b,
+          MemRefType::get(bufferType.getShape(), bufferType.getElementType()),
+          pointers[i],
           blocked ? getPartSizes(b, blocked.getStorage().getParts()[i], sizes)
                   : sizes));
     return memrefs;
@@ -223,7 +213,6 @@ private:
   }
 
   Emitter b;
-  LLVMTypeConverter converter;
   func::FuncOp original;
   std::string name;
   SmallVector<Type> inputTypes;
@@ -249,6 +238,8 @@ LogicalResult verifyEntryPoint(func::FuncOp function,
 
 struct CreateEntryPoints final
     : bfp::impl::CreateEntryPointsPassBase<CreateEntryPoints> {
+  using Base::Base;
+
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
     for (func::FuncOp function :
@@ -261,7 +252,7 @@ struct CreateEntryPoints final
         return signalPassFailure();
       function.setPrivate();
       function.setNoInline(false);
-      EntryPointBuilder(function, name).emit();
+      EntryPointBuilder(function, name, symbols).emit(takesStream);
     }
   }
 };

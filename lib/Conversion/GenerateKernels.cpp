@@ -1,5 +1,6 @@
 #include "Codegen/CPU/Kernels.h"
 #include "Codegen/X86/X86InstructionSet.h"
+#include "Conversion/Buffers.h"
 #include "bfp/Conversion/Passes.h"
 #include "bfp/Transforms/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -19,51 +20,6 @@ using namespace mlir;
 using namespace mlir::bfp;
 
 namespace {
-
-Val emitPointer(Emitter &b, Value buffer) {
-  auto type = cast<MemRefType>(buffer.getType());
-  Val base{b, memref::ExtractAlignedPointerAsIndexOp::create(b, buffer)};
-  Val pointer{b, LLVM::IntToPtrOp::create(b, b.ptr, Value(base.to(b.i64)))};
-  if (type.getLayout().isIdentity())
-    return pointer;
-  Val offset{b,
-             memref::ExtractStridedMetadataOp::create(b, buffer).getOffset()};
-  return pointer + offset.to(b.i64) * (type.getElementTypeBitWidth() / 8);
-}
-
-/// What `KernelOperands` expects.
-Vals emitArguments(Emitter &b, KernelOp kernel) {
-  Vals arguments;
-  auto add = [&](Value value) {
-    Type type = value.getType();
-    arguments.push_back(isa<MemRefType>(type) ? emitPointer(b, value)
-                                              : b.wrap(value).to(b.i64));
-  };
-  ValueRange inputs = kernel.getInputs();
-  for (Type type : kernel.getBody().getArgumentTypes()) {
-    size_t count = countSplitValues(type);
-    llvm::for_each(inputs.take_front(count), add);
-    if (auto dense = dyn_cast<RankedTensorType>(type))
-      for (int64_t axis = 0; axis < dense.getRank(); ++axis)
-        if (dense.isDynamicDim(axis))
-          add(memref::DimOp::create(b, inputs.front(), axis));
-    inputs = inputs.drop_front(count);
-  }
-  llvm::for_each(kernel.getOutputs(), add);
-  return arguments;
-}
-
-/// Text that is equal for kernels that compute the same.
-std::string getIdentity(KernelOp kernel) {
-  OwningOpRef<Operation *> copy = kernel->clone();
-  (*copy)->setOperands({});
-  std::string text;
-  llvm::raw_string_ostream os(text);
-  (*copy)->print(
-      os,
-      OpPrintingFlags().printGenericOpForm().useLocalScope().assumeVerified());
-  return text;
-}
 
 LogicalResult verifyPlan(KernelOp kernel, const Target &target) {
   if (kernel.getNumResults() != 0)
@@ -122,8 +78,8 @@ struct GenerateKernels final
                             Twine(functions.size()) + ".")
                                .str();
       Emitter b(kernel.getLoc(), OpBuilder(kernel), &symbols, prefix);
-      Vals arguments = emitArguments(b, kernel);
-      Operation *&function = functions[getIdentity(kernel)];
+      Vals arguments = emitKernelArguments(b, kernel);
+      Operation *&function = functions[getKernelIdentity(kernel)];
       if (!function)
         function = emitFunction(b, kernel, arguments, *machine);
       Closure{&b, function}(arguments);

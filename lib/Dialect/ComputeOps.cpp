@@ -44,6 +44,14 @@ OperandFormat MatmulOp::getRhsOperandFormat() {
   return OperandFormat::get(getRhs().getType(), getRhsDepthAxis());
 }
 
+int64_t MatmulOp::getRowsPerBatch() {
+  ArrayRef<int64_t> rows = getLogicalShape(getLhs().getType())
+                               .drop_front(getRank(getRhs()) - 2)
+                               .drop_back();
+  return ShapedType::isDynamicShape(rows) ? ShapedType::kDynamic
+                                          : llvm::product_of(rows);
+}
+
 SmallVector<SizeMatch> MatmulOp::getSizeMatches() {
   int64_t rank = getRank(getLhs());
   auto lhs = [&](int64_t axis) {

@@ -6,11 +6,6 @@
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/FileUtilities.h"
-#include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Process.h"
-#include "llvm/Support/Program.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -20,7 +15,8 @@ using namespace mlir;
 using namespace mlir::bfp;
 
 llvm::Expected<std::unique_ptr<llvm::TargetMachine>>
-bfp::createTargetMachine(const Target &target) {
+bfp::createTargetMachine(StringRef tripleName, StringRef cpu,
+                         StringRef features) {
   static std::once_flag once;
   std::call_once(once, [] {
     llvm::InitializeAllTargets();
@@ -28,7 +24,7 @@ bfp::createTargetMachine(const Target &target) {
     llvm::InitializeAllAsmPrinters();
     llvm::InitializeAllAsmParsers();
   });
-  llvm::Triple triple(target.getTriple());
+  llvm::Triple triple(tripleName);
   std::string error;
   const llvm::Target *backend =
       llvm::TargetRegistry::lookupTarget(triple, error);
@@ -36,25 +32,37 @@ bfp::createTargetMachine(const Target &target) {
     return llvm::createStringError(error);
   std::unique_ptr<llvm::MCSubtargetInfo> cpus(
       backend->createMCSubtargetInfo(triple, "", ""));
-  if (!target.getCpu().empty() && !cpus->isCPUStringValid(target.getCpu()))
-    return llvm::createStringError("unknown CPU '" + target.getCpu() +
-                                   "' for " + triple.str());
+  if (!cpu.empty() && !cpus->isCPUStringValid(cpu))
+    return llvm::createStringError("unknown CPU '" + cpu + "' for " +
+                                   triple.str());
   return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
-      triple, target.getCpu(), target.getLlvmFeatures(), {},
-      llvm::Reloc::PIC_));
+      triple, cpu, features, {}, llvm::Reloc::PIC_));
 }
 
 void bfp::optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  module.setTargetTriple(machine.getTargetTriple());
+  module.setDataLayout(machine.createDataLayout());
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager components;
   llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
+  llvm::PipelineTuningOptions tuning;
+  tuning.LoopUnrolling = tuning.LoopVectorization = false;
+  llvm::PassBuilder builder(&machine, machine.getTargetTriple().isGPU()
+                                          ? tuning
+                                          : llvm::PipelineTuningOptions());
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(components);
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, components, modules);
+
+  // The GPU back ends rely on passes that they add to the standard pipeline.
+  if (machine.getTargetTriple().isGPU()) {
+    builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
+        .run(module, modules);
+    return;
+  }
 
   // Kernels need only tidying, and reassociation would undo their schedule.
   constexpr StringLiteral kForKernels =
@@ -86,33 +94,8 @@ llvm::Expected<std::string> bfp::emitMachineCode(llvm::Module &module,
   return std::string(bytes);
 }
 
-llvm::Expected<std::string> bfp::linkSharedLibrary(StringRef object) {
-  std::string name = llvm::sys::Process::GetEnv("CC").value_or("cc");
-  llvm::ErrorOr<std::string> compiler = llvm::sys::findProgramByName(name);
-  if (!compiler)
-    return llvm::createStringError("linking a library needs the C compiler '" +
-                                   name + "'; install it or set CC");
-  SmallString<128> input, output;
-  if (std::error_code error =
-          llvm::sys::fs::createTemporaryFile("bfp", "o", input))
-    return llvm::errorCodeToError(error);
-  llvm::FileRemover removeInput(input);
-  (input + ".so").toVector(output);
-  llvm::FileRemover removeOutput(output);
-  if (llvm::Error error = llvm::writeToOutput(input, [&](raw_ostream &os) {
-        os << object;
-        return llvm::Error::success();
-      }))
-    return error;
-  // -Bsymbolic: an entry point must reach its own f_sizes, not another
-  // library's.
-  if (llvm::sys::ExecuteAndWait(*compiler,
-                                {*compiler, "-shared", input, "-o", output,
-                                 "-Wl,-Bsymbolic", "-Wl,--as-needed",
-                                 "-l:libgomp.so.1", "-lm"}) != 0)
-    return llvm::createStringError(*compiler + " failed to link the library");
-  auto library = llvm::MemoryBuffer::getFile(output);
-  if (!library)
-    return llvm::createFileError(output, library.getError());
-  return (*library)->getBuffer().str();
+std::string bfp::printModule(const llvm::Module &module) {
+  std::string text;
+  llvm::raw_string_ostream(text) << module;
+  return text;
 }

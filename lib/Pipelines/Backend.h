@@ -3,8 +3,9 @@
 #ifndef BFP_LIB_PIPELINES_BACKEND_H
 #define BFP_LIB_PIPELINES_BACKEND_H
 
-#include "bfp/Target/Target.h"
+#include "mlir/Support/LLVM.h"
 #include "llvm/Support/CodeGen.h"
+#include "llvm/Support/Error.h"
 
 #include <memory>
 
@@ -16,13 +17,13 @@ class TargetMachine;
 namespace mlir::bfp {
 
 llvm::Expected<std::unique_ptr<llvm::TargetMachine>>
-createTargetMachine(const Target &target);
+createTargetMachine(StringRef triple, StringRef cpu, StringRef features);
+/// Also gives the module the machine's triple and data layout.
 void optimize(llvm::Module &module, llvm::TargetMachine &machine);
 llvm::Expected<std::string> emitMachineCode(llvm::Module &module,
                                             llvm::TargetMachine &machine,
                                             llvm::CodeGenFileType type);
-/// Links an object file with the system's C compiler: $CC, or else `cc`.
-llvm::Expected<std::string> linkSharedLibrary(StringRef object);
+std::string printModule(const llvm::Module &module);
 
 } // namespace mlir::bfp
 

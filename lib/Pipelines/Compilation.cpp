@@ -1,6 +1,8 @@
 #include "bfp/Pipelines/Compilation.h"
 
 #include "Pipelines/Backend.h"
+#include "Pipelines/DeviceCode.h"
+#include "Pipelines/Toolchain.h"
 #include "bfp/Emulator/Emulator.h"
 #include "bfp/Pipelines/Pipelines.h"
 #include "bfp/Transforms/Passes.h"
@@ -11,6 +13,7 @@
 #include "mlir/Parser/Parser.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/IR/Constants.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Target/TargetMachine.h"
@@ -77,13 +80,16 @@ Compilation::~Compilation() = default;
 
 llvm::Expected<Compilation> Compilation::run(llvm::MemoryBufferRef source,
                                              const CompileOptions &options) {
+  llvm::Expected<Target> wanted = Target::parse(options.target);
+  if (!wanted)
+    return wanted.takeError();
   Compilation result;
+  const Target &target = result.target =
+      options.emulate ? llvm::cantFail(Target::parse("host")) : *wanted;
   if (llvm::Error error =
-          Target::parse(options.emulate ? "host" : options.target)
-              .moveInto(result.target))
-    return error;
-  if (llvm::Error error =
-          createTargetMachine(result.target).moveInto(result.machine))
+          createTargetMachine(target.getTriple(), target.getCpu(),
+                              target.getLlvmFeatures())
+              .moveInto(result.machine))
     return error;
 
   DialectRegistry registry;
@@ -113,31 +119,62 @@ llvm::Expected<Compilation> Compilation::run(llvm::MemoryBufferRef source,
           {function.getName().str(),
            llvm::map_to_vector<0>(function.getArgumentTypes(), ValueType::get),
            llvm::map_to_vector<0>(function.getResultTypes(), ValueType::get)});
-  if (succeeded(lower(*module, options)))
-    result.module = translateModuleToLLVMIR(*module, *result.context, "bfp");
-  if (!result.module)
+  if (failed(lower(*module, options)))
+    return diagnostics.takeError();
+  if (wanted->getGpu() &&
+      !(result.device = DeviceCode::extract(*module, *wanted, *result.context)))
+    return diagnostics.takeError();
+  if (!(result.module =
+            translateModuleToLLVMIR(*module, *result.context, "bfp")))
     return diagnostics.takeError();
 
   if (options.emulate)
     if (llvm::Error error = retargetX86ToHost(*result.module))
       return error;
-  result.module->setTargetTriple(result.machine->getTargetTriple());
-  result.module->setDataLayout(result.machine->createDataLayout());
   optimize(*result.module, *result.machine);
   return result;
 }
 
+const std::string &Compilation::getManifest() const {
+  return device->getManifest();
+}
+
+llvm::Expected<std::string> Compilation::emitHostObject() {
+  return emitMachineCode(*module, *machine, llvm::CodeGenFileType::ObjectFile);
+}
+
+/// Defines the symbol from which the driver runtime loads the kernels.
+static void embedImage(llvm::Module &module, StringRef image) {
+  llvm::Constant *bytes =
+      llvm::ConstantDataArray::getString(module.getContext(), image);
+  llvm::GlobalVariable *global =
+      module.getOrInsertGlobal("bfpGpuImage", bytes->getType());
+  global->setInitializer(bytes);
+  global->setConstant(true);
+  global->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  global->setAlignment(llvm::Align(64));
+}
+
 llvm::Expected<std::string> Compilation::emit(Artifact artifact) {
-  if (artifact == Artifact::Llvm) {
-    std::string text;
-    llvm::raw_string_ostream(text) << *module;
-    return text;
+  if (device && artifact != Artifact::Library)
+    return device->emit(artifact);
+  if (artifact == Artifact::Llvm)
+    return printModule(*module);
+  if (artifact == Artifact::Assembly)
+    return emitMachineCode(*module, *machine,
+                           llvm::CodeGenFileType::AssemblyFile);
+
+  if (device) {
+    if (!target.getGpu())
+      return llvm::createStringError("a library cannot hold an emulated GPU; "
+                                     "emulate it from Python or the C API");
+    llvm::Expected<std::string> image = device->emit(Artifact::Binary);
+    if (!image)
+      return image;
+    embedImage(*module, *image);
   }
-  llvm::Expected<std::string> code = emitMachineCode(
-      *module, *machine,
-      artifact == Artifact::Assembly ? llvm::CodeGenFileType::AssemblyFile
-                                     : llvm::CodeGenFileType::ObjectFile);
-  if (!code || artifact != Artifact::Library)
-    return code;
-  return linkSharedLibrary(*code);
+  llvm::Expected<std::string> object = emitHostObject();
+  if (!object || artifact == Artifact::Binary)
+    return object;
+  return linkSharedLibrary(*object, target);
 }

@@ -1,6 +1,8 @@
 #include "bfp/Pipelines/Executable.h"
 
+#include "Pipelines/EmulatedRuntime.h"
 #include "bfp/Conversion/Passes.h"
+#include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/EPCDynamicLibrarySearchGenerator.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/IR/IRBuilder.h"
@@ -32,6 +34,21 @@ static void addInvoker(llvm::Module &module, const Twine &name) {
   b.CreateRet(b.CreateCall(callee, arguments));
 }
 
+static void defineEmulatedRuntime(llvm::orc::LLJIT &jit) {
+  llvm::orc::SymbolMap symbols;
+  for (auto [name, address] : getEmulatedRuntime())
+    symbols[jit.mangleAndIntern(name)] = {
+        llvm::orc::ExecutorAddr::fromPtr(address),
+        llvm::JITSymbolFlags::Exported};
+  llvm::cantFail(
+      jit.getMainJITDylib().define(llvm::orc::absoluteSymbols(symbols)));
+}
+
+void Executable::announceCall(ArrayRef<GpuEmulator::Buffer> buffers) const {
+  if (emulator)
+    prepareEmulatedCall(*emulator, buffers);
+}
+
 Executable::Executable() = default;
 Executable::Executable(Executable &&) noexcept = default;
 Executable::~Executable() = default;
@@ -44,7 +61,7 @@ llvm::Expected<Executable> Executable::load(Compilation compilation) {
     addInvoker(compilation.getModule(), signature.name);
     addInvoker(compilation.getModule(), signature.name + kSizesSuffix);
   }
-  llvm::Expected<std::string> object = compilation.emit(Artifact::Binary);
+  llvm::Expected<std::string> object = compilation.emitHostObject();
   if (!object)
     return object.takeError();
 
@@ -64,6 +81,13 @@ llvm::Expected<Executable> Executable::load(Compilation compilation) {
     if (!generator)
       return generator.takeError();
     jit.getMainJITDylib().addGenerator(std::move(*generator));
+  }
+  if (compilation.hasDeviceCode()) {
+    std::string kernels = llvm::cantFail(compilation.emit(Artifact::Llvm));
+    if (llvm::Error error =
+            GpuEmulator::create(kernels).moveInto(executable.emulator))
+      return error;
+    defineEmulatedRuntime(jit);
   }
   if (llvm::Error error =
           jit.addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(*object)))

@@ -28,6 +28,13 @@
 using namespace mlir;
 using namespace mlir::bfp;
 
+/// A target that does not parse is reported by the first pass that needs it.
+static bool isGpu(const LowerOptions &options) {
+  std::optional<Target> target =
+      llvm::expectedToOptional(Target::parse(options.target));
+  return target && target->getGpu();
+}
+
 static void addTensorPasses(OpPassManager &manager,
                             const LowerOptions &options) {
   manager.addPass(createAdoptMatmulsPass());
@@ -37,7 +44,7 @@ static void addTensorPasses(OpPassManager &manager,
   manager.addPass(createConvertElementwiseToLinalgPass());
   manager.addPass(createCheckSizesPass());
   if (options.entryPoints) {
-    manager.addPass(createCreateEntryPointsPass());
+    manager.addPass(createCreateEntryPointsPass({isGpu(options)}));
     manager.addPass(createInlinerPass());
   }
   manager.addPass(createSplitPartsPass());
@@ -53,7 +60,6 @@ static void addBufferPasses(OpPassManager &manager) {
   manager.addPass(createCSEPass());
   bufferization::buildBufferDeallocationPipeline(manager, {});
   manager.addPass(createConvertBufferizationToMemRefPass());
-  manager.addPass(createConvertLinalgToLoopsPass());
 }
 
 /// Lowers what is not a kernel. It runs before kernels exist, which need none
@@ -75,8 +81,16 @@ void bfp::buildLowerPipeline(OpPassManager &manager,
                              const LowerOptions &options) {
   addTensorPasses(manager, options);
   addBufferPasses(manager);
+  if (!isGpu(options))
+    manager.addPass(createConvertLinalgToLoopsPass());
   addLoopPasses(manager, options);
-  manager.addPass(createGenerateKernelsPass({options.target}));
+  if (isGpu(options)) {
+    manager.addPass(createGenerateGpuKernelsPass({options.target}));
+    manager.addPass(createLowerGpuHostPass());
+    manager.addPass(createLowerAffinePass());
+  } else {
+    manager.addPass(createGenerateKernelsPass({options.target}));
+  }
   manager.addPass(createSCFToControlFlowPass());
   if (options.entryPoints)
     manager.addPass(createReportErrorsPass());

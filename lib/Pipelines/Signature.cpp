@@ -98,8 +98,14 @@ extern "C" {
 
 } // namespace
 
-llvm::Error bfp::writeHeader(ArrayRef<Signature> functions, raw_ostream &os) {
+llvm::Error bfp::writeHeader(ArrayRef<Signature> functions, bool forGpu,
+                             raw_ostream &os) {
   os << kPreamble;
+  if (forGpu)
+    os << "// Buffers are in the memory of the current device, and aligned to "
+          "16 bytes. Work is\n"
+          "// queued on `stream`, a CUstream or hipStream_t, and a driver's "
+          "error is returned too.\n\n";
   for (const Signature &function : functions) {
     if (!llvm::Regex("^[A-Za-z_][A-Za-z0-9_]*$").match(function.name))
       return llvm::createStringError("the public function '" + function.name +
@@ -113,6 +119,8 @@ llvm::Error bfp::writeHeader(ArrayRef<Signature> functions, raw_ostream &os) {
     sizes.parameters.push_back("int64_t *sizes");
     for (auto [i, type] : llvm::enumerate(function.results))
       run.addBuffers(type, "result" + std::to_string(i), "");
+    if (forGpu)
+      run.parameters.push_back("void *stream");
     run.write(function.name, os);
     sizes.write(function.name + kSizesSuffix, os);
   }

@@ -74,6 +74,8 @@ SmallVector<StringRef> Target::getNames() {
   SmallVector<StringRef> names = {"host", "generic"};
   for (const Level &level : kLevels)
     names.push_back(level.name);
+  for (const Gpu &gpu : Gpu::getAll())
+    names.push_back(gpu.name);
   return names;
 }
 
@@ -89,7 +91,9 @@ llvm::Expected<Target> Target::parse(StringRef spelling) {
     target.tuneCpu = llvm::sys::getHostCPUName();
     if (!target.has(X86))
       target.cpu = target.tuneCpu;
-  } else if (name == "generic") {
+  } else if (name == "generic" || Gpu::lookup(name)) {
+    if (const Gpu *gpu = Gpu::lookup(name))
+      target.gpus.push_back(gpu);
     target.features = getHostFeatures() & X86;
   } else if (level != std::end(kLevels)) {
     target.features = level->features;
@@ -112,7 +116,20 @@ llvm::Expected<Target> Target::parse(StringRef spelling) {
   return target;
 }
 
+llvm::Error Target::addGpu(StringRef name) {
+  const Gpu *gpu = Gpu::lookup(name);
+  if (!gpu || &gpu->family != &getGpu()->family ||
+      llvm::is_contained(gpus, gpu))
+    return llvm::createStringError(
+        "'" + name + "' is not another GPU that can share a binary with " +
+        getGpu()->name);
+  gpus.push_back(gpu);
+  return llvm::Error::success();
+}
+
 llvm::Error Target::applyModifier(StringRef modifier) {
+  if (getGpu())
+    return addGpu(modifier);
   bool isGeneric = StringRef(spelling).starts_with("generic");
   if (isGeneric && modifier.consume_front("cpu=")) {
     cpu = tuneCpu = modifier;
@@ -165,6 +182,9 @@ llvm::Error Target::verifyRunsOnHost() const {
     return llvm::createStringError("target '" + spelling + "' needs " + need +
                                    ", which this machine lacks");
   };
+  if (getGpu())
+    return llvm::createStringError("target '" + spelling +
+                                   "' is a GPU, and this call runs on the CPU");
   llvm::Triple wanted(triple);
   if (wanted.getArch() != llvm::Triple(llvm::sys::getProcessTriple()).getArch())
     return refuse("a CPU of the " + wanted.getArchName() + " family");
@@ -177,6 +197,8 @@ llvm::Error Target::verifyRunsOnHost() const {
 }
 
 Layout Target::getWeightLayout() const {
+  if (getGpu())
+    return {};
   // Two vectors let each broadcast activation serve two multiplies.
   return Layout::getPanels(int64_t{2} * getLanes());
 }

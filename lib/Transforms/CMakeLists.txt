@@ -3,6 +3,7 @@ bfp_add_library(BfpTransforms
   CpuPlanner.cpp
   DequantizeChain.cpp
   FuseScaling.cpp
+  GpuPlanner.cpp
   PlanKernels.cpp
   WeightLayout.cpp
   LINK BfpDialect BfpTarget)

@@ -57,17 +57,6 @@ Schedule chooseSchedule(const Target &target, const Atom &atom,
   return {3, {2, 1}, {6, 4, 2, 1}, chunkDepth};
 }
 
-/// The rows that multiply one matrix of weights, if that is known.
-std::optional<int64_t> getStaticRows(MatmulOp op) {
-  ArrayRef<int64_t> rows =
-      getLogicalShape(op.getLhs().getType())
-          .drop_front(getLogicalShape(op.getRhs().getType()).size() - 2)
-          .drop_back();
-  return ShapedType::isDynamicShape(rows)
-             ? std::nullopt
-             : std::optional(llvm::product_of(rows));
-}
-
 } // namespace
 
 CpuPlanAttr bfp::planCpuMatmul(MatmulOp op, const Target &target) {
@@ -84,13 +73,13 @@ CpuPlanAttr bfp::planCpuMatmul(MatmulOp op, const Target &target) {
     schedule.streamRows = 0;
     schedule.streamStrips.clear();
   }
-  if (std::optional<int64_t> rows = getStaticRows(op)) {
+  if (int64_t rows = op.getRowsPerBatch(); ShapedType::isStatic(rows)) {
     bool streams =
-        !schedule.streamStrips.empty() && *rows <= schedule.streamRows;
+        !schedule.streamStrips.empty() && rows <= schedule.streamRows;
     (streams ? schedule.slabStrips : schedule.streamStrips).clear();
     llvm::erase_if(
         streams ? schedule.streamStrips : schedule.slabStrips,
-        [&](int64_t height) { return height > std::max<int64_t>(*rows, 1); });
+        [&](int64_t height) { return height > std::max<int64_t>(rows, 1); });
   }
 
   constexpr int64_t kBlockRows = 256;

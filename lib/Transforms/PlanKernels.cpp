@@ -1,6 +1,8 @@
 #include "Transforms/CpuPlanner.h"
+#include "Transforms/GpuPlanner.h"
 #include "Transforms/WeightLayout.h"
 #include "bfp/Transforms/Passes.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/Remarks.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -62,22 +64,41 @@ struct PlanKernels final : bfp::impl::PlanKernelsPassBase<PlanKernels> {
   using Base::Base;
 
   LogicalResult plan(MatmulOp op, const Target &machine) {
-    CpuPlanAttr plan = planCpuMatmul(op, machine);
-    op.setPlanAttr(plan);
-    bool decodes =
+    OpBuilder b(op);
+    bool hasScales =
         op.getLhsOperandFormat().scale || op.getRhsOperandFormat().scale;
-    std::string reason =
+    StringRef instruction;
+    std::string whyDecoded =
         ("target " + machine.getSpelling() + " has no block-scaled instruction")
             .str();
+    if (const Gpu *gpu = machine.getGpu()) {
+      whyDecoded = explainGpuDecoding(op, *gpu);
+      if (QuantizeOp quantize = arrangeGpuOperands(b, op)) {
+        b.setInsertionPoint(quantize);
+        prepare(b, quantize);
+      }
+      GpuPlanAttr plan = planGpuMatmul(op, *gpu);
+      op.setPlanAttr(plan);
+      instruction = plan.getAtom();
+    } else {
+      CpuPlanAttr plan = planCpuMatmul(op, machine);
+      op.setPlanAttr(plan);
+      instruction = plan.getAtom();
+    }
+
+    bool decodes = hasScales && !whyDecoded.empty();
     if (decodes && requireNative)
-      return op.emitOpError() << "would be decoded into " << plan.getAtom()
-                              << ", which require-native forbids: " << reason;
+      return op.emitOpError()
+             << "would be decoded into " << instruction
+             << ", which require-native forbids: " << whyDecoded;
     auto report = remark::passed(
         op.getLoc(), remark::RemarkOpts::name("matmul").category("bfp"));
-    report << remark::metric("instruction", plan.getAtom())
-           << remark::metric("scaling", decodes ? "decoded" : "none");
+    report << remark::metric("instruction", instruction)
+           << remark::metric("scaling", decodes     ? "decoded"
+                                        : hasScales ? "native"
+                                                    : "none");
     if (decodes)
-      report << remark::reason("{0}", reason);
+      report << remark::reason("{0}", whyDecoded);
     return success();
   }
 

@@ -17,15 +17,20 @@ static cl::opt<std::string> inputPath(cl::Positional, cl::desc("<input>"),
 static cl::opt<std::string> outputPath("o", cl::desc("Output file"),
                                        cl::value_desc("path"), cl::init("-"),
                                        cl::cat(category));
-static cl::opt<std::string>
-    target("target", cl::desc("host, generic, avx2, avx512 or avx10.2"),
-           cl::init("host"), cl::cat(category));
+static cl::opt<std::string> target(
+    "target",
+    cl::desc(
+        "host, generic, avx2, avx512, avx10.2, sm_120a, sm_121a or gfx950"),
+    cl::init("host"), cl::cat(category));
 static cl::opt<Artifact> artifact(
     "emit", cl::desc("What to write"), cl::init(Artifact::Llvm),
     cl::cat(category),
-    cl::values(clEnumValN(Artifact::Llvm, "llvm", "LLVM IR"),
-               clEnumValN(Artifact::Assembly, "asm", "Assembly"),
-               clEnumValN(Artifact::Binary, "binary", "An object file"),
+    cl::values(clEnumValN(Artifact::Llvm, "llvm",
+                          "LLVM IR; the device's, for a GPU"),
+               clEnumValN(Artifact::Assembly, "asm", "Assembly or PTX"),
+               clEnumValN(Artifact::Binary, "binary",
+                          "An object file; or a cubin, fatbin or hsaco, and "
+                          "its manifest in OUTPUT.json"),
                clEnumValN(Artifact::Library, "library",
                           "A shared library, and its C header beside it")));
 static cl::opt<bool> requireNative(
@@ -66,12 +71,16 @@ static llvm::Error compile() {
   llvm::raw_string_ostream headerStream(header);
   if (artifact == Artifact::Library)
     if (llvm::Error error =
-            writeHeader(compilation->getSignatures(), headerStream))
+            writeHeader(compilation->getSignatures(),
+                        compilation->hasDeviceCode(), headerStream))
       return error;
   if (llvm::Error error = compilation->emit(artifact).moveInto(bytes))
     return error;
   if (llvm::Error error = writeFile(outputPath, bytes))
     return error;
+  if (artifact == Artifact::Binary && compilation->hasDeviceCode() &&
+      outputPath != "-")
+    return writeFile(outputPath + ".json", compilation->getManifest());
   if (header.empty())
     return llvm::Error::success();
   SmallString<128> headerPath(outputPath);

@@ -19,6 +19,11 @@ void registerBufferizationModels(DialectRegistry &registry);
 /// sizes of its results.
 inline constexpr StringLiteral kSizesSuffix = "_sizes";
 
+/// The module that holds a GPU's kernels, and the attribute of each that holds
+/// its entry of the manifest, as JSON.
+inline constexpr StringLiteral kGpuModuleName = "bfp_kernels";
+inline constexpr StringLiteral kManifestAttribute = "bfp.manifest";
+
 /// The C type of a scalar or of a dense tensor's items, if the C interface has
 /// one.
 std::optional<StringRef> getCType(Type type);

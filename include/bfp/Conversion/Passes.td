@@ -23,6 +23,10 @@ def CreateEntryPointsPass : Pass<"bfp-create-entry-points", "ModuleOp"> {
     in, results in the caller's memory, and a message if sizes disagree. The
     inliner must run next, and `--bfp-report-errors` once control flow is lowered.
   }];
+  let options = [
+    Option<"takesStream", "takes-stream", "bool", "false",
+           "Add a last parameter, the stream on which GPU work is queued">
+  ];
   let dependentDialects = [
     "BfpDialect", "bufferization::BufferizationDialect", "cf::ControlFlowDialect",
     "LLVM::LLVMDialect", "memref::MemRefDialect", "scf::SCFDialect"];
@@ -81,6 +85,30 @@ def GenerateKernelsPass : Pass<"bfp-generate-kernels", "ModuleOp"> {
   let dependentDialects = [
     "arith::ArithDialect", "cf::ControlFlowDialect", "LLVM::LLVMDialect",
     "memref::MemRefDialect", "scf::SCFDialect", "vector::VectorDialect"];
+}
+
+def GenerateGpuKernelsPass : Pass<"bfp-generate-gpu-kernels", "ModuleOp"> {
+  let summary = "Moves all work on buffers to a GPU";
+  let description = [{
+    Replaces each `bfp.kernel` and each linalg op by `gpu.launch_func` of kernels in
+    the `gpu.module` `@bfp_kernels`, and allocations and copies by their `gpu` ops.
+    Each kernel carries its entry of the manifest. Identical kernels share one
+    function. An op that would read a tensor's values on the host is an error.
+  }];
+  let options = [Option<"target", "target", "std::string", "\"sm_120a\"", "The target">];
+  let dependentDialects = [
+    "affine::AffineDialect", "arith::ArithDialect", "gpu::GPUDialect", "LLVM::LLVMDialect",
+    "math::MathDialect", "memref::MemRefDialect", "NVVM::NVVMDialect", "ROCDL::ROCDLDialect",
+    "scf::SCFDialect", "vector::VectorDialect"];
+}
+
+def LowerGpuHostPass : Pass<"bfp-lower-gpu-host", "ModuleOp"> {
+  let summary = "Turns the host's gpu ops into calls of bfp's GPU runtime";
+  let description = [{
+    The runtime is the few functions of `bfp-c/GpuRuntime.h`. Unlike upstream's, it
+    queues everything on the caller's stream and returns errors to the caller.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "LLVM::LLVMDialect", "memref::MemRefDialect"];
 }
 
 def AttachTargetPass : Pass<"bfp-attach-target", "ModuleOp"> {

@@ -84,6 +84,8 @@ def Bfp_MatmulOp : Bfp_Op<"matmul", [
     /// The operands as they are multiplied, seen along K.
     OperandFormat getLhsOperandFormat();
     OperandFormat getRhsOperandFormat();
+    /// The rows that multiply one matrix of weights, which may be dynamic.
+    int64_t getRowsPerBatch();
     /// Every pair of sizes that constraints C2, C3 and C5 require to be equal.
     SmallVector<SizeMatch> getSizeMatches();
   }];

@@ -33,4 +33,38 @@ def Bfp_CpuPlanAttr : AttrDef<Bfp_Dialect, "CpuPlan"> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
+def Bfp_GpuTileAttr : AttrDef<Bfp_Dialect, "GpuTile"> {
+  let mnemonic = "gpu_tile";
+  let summary = "What one workgroup of a GPU matmul computes";
+  let description = [{
+    A workgroup computes `rows` by `columns` of the result, and each of its waves
+    `waveRows` by `waveColumns` of that. `splits` waves share each such part: in
+    every step each takes `depth` of K, and their sums are added in a fixed order.
+    Shared memory holds `stages` steps.
+  }];
+  let parameters = (ins
+    "int64_t":$rows, "int64_t":$columns, "int64_t":$waveRows, "int64_t":$waveColumns,
+    "int64_t":$splits, "int64_t":$depth, "int64_t":$stages);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Bfp_GpuPlanAttr : AttrDef<Bfp_Dialect, "GpuPlan"> {
+  let mnemonic = "gpu_plan";
+  let summary = "How a GPU computes one matmul";
+  let description = [{
+    `atom` is the matrix instruction. If it does not scale blocks itself, each
+    operand is decoded in registers into as many 16-bit terms as hold it exactly.
+    Up to `smallRows` rows use the tile `small`, and more use `large`. A tile that
+    static sizes rule out is absent.
+  }];
+  let parameters = (ins
+    StringRefParameter<>:$atom,
+    "int64_t":$lhsTerms,
+    "int64_t":$rhsTerms,
+    "int64_t":$smallRows,
+    OptionalParameter<"GpuTileAttr">:$small,
+    OptionalParameter<"GpuTileAttr">:$large);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 #endif // BFP_DIALECT_PLANS_TD

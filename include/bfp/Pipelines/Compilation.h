@@ -22,6 +22,8 @@ class TargetMachine;
 
 namespace mlir::bfp {
 
+class DeviceCode;
+
 struct CompileOptions {
   std::string target = "host";
   bool requireNative = false;
@@ -46,9 +48,15 @@ public:
   ArrayRef<Signature> getSignatures() const { return signatures; }
   /// Remarks and warnings.
   ArrayRef<std::string> getRemarks() const { return remarks; }
+  /// The CPU's code, which for a GPU target only launches kernels.
   llvm::Module &getModule() { return *module; }
+  bool hasDeviceCode() const { return device != nullptr; }
+  /// How to launch each of a GPU's kernels, as JSON. Requires device code.
+  const std::string &getManifest() const;
+  llvm::Expected<std::string> emitHostObject();
 
-  /// The bytes of a file. The back end changes the module, so call this once.
+  /// The bytes of a file. For a GPU all but a library hold the device's code.
+  /// The back end changes the CPU's module, so that can be emitted only once.
   llvm::Expected<std::string> emit(Artifact artifact);
 
 private:
@@ -60,6 +68,7 @@ private:
   std::unique_ptr<llvm::LLVMContext> context;
   std::unique_ptr<llvm::Module> module;
   std::unique_ptr<llvm::TargetMachine> machine;
+  std::unique_ptr<DeviceCode> device;
 };
 
 } // namespace mlir::bfp

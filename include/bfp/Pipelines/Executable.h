@@ -3,6 +3,7 @@
 #ifndef BFP_PIPELINES_EXECUTABLE_H
 #define BFP_PIPELINES_EXECUTABLE_H
 
+#include "bfp/Emulator/GpuEmulator.h"
 #include "bfp/Pipelines/Compilation.h"
 
 namespace llvm::orc {
@@ -28,11 +29,15 @@ public:
   ~Executable();
 
   ArrayRef<Function> getFunctions() const { return functions; }
+  /// Comes before each call, on the same thread, with the buffers that it
+  /// passes. An emulated GPU may touch no others.
+  void announceCall(ArrayRef<GpuEmulator::Buffer> buffers) const;
 
 private:
   Executable();
 
   std::unique_ptr<llvm::orc::LLJIT> jit;
+  std::unique_ptr<GpuEmulator> emulator;
   std::vector<Function> functions;
 };
 

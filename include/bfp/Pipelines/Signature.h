@@ -33,7 +33,8 @@ struct Signature {
 
 /// Writes the C declarations of `functions`. Fails if a name is not a C
 /// identifier.
-llvm::Error writeHeader(ArrayRef<Signature> functions, raw_ostream &os);
+llvm::Error writeHeader(ArrayRef<Signature> functions, bool forGpu,
+                        raw_ostream &os);
 
 } // namespace mlir::bfp
 

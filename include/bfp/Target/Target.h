@@ -7,6 +7,7 @@
 #define BFP_TARGET_TARGET_H
 
 #include "bfp/Layout/Storage.h"
+#include "bfp/Target/Gpu.h"
 
 #include <string>
 
@@ -58,7 +59,9 @@ struct Atom {
 class Target {
 public:
   /// Parses a name, then any of ",+feature", ",-feature", ",cpu=NAME" and, for
-  /// `generic`, ",triple=TRIPLE". The error suggests the nearest name.
+  /// `generic`, ",triple=TRIPLE". A GPU may be followed by others of its
+  /// family, for one binary that serves them all. The error suggests the
+  /// nearest name.
   static llvm::Expected<Target> parse(StringRef spelling);
   static SmallVector<StringRef> getNames();
 
@@ -69,6 +72,10 @@ public:
   StringRef getTuneCpu() const { return tuneCpu; }
   /// LLVM's feature string, such as "+avx2,+fma".
   std::string getLlvmFeatures() const;
+
+  /// Null for a CPU. The rest of this class describes a GPU's host.
+  const Gpu *getGpu() const { return gpus.empty() ? nullptr : gpus.front(); }
+  ArrayRef<const Gpu *> getGpus() const { return gpus; }
 
   bool has(unsigned wanted) const { return (features & wanted) == wanted; }
   /// Explains why this machine cannot run the target's code, if it cannot.
@@ -86,9 +93,11 @@ public:
 
 private:
   llvm::Error applyModifier(StringRef modifier);
+  llvm::Error addGpu(StringRef name);
 
   std::string spelling, triple, cpu, tuneCpu;
   unsigned features = 0;
+  SmallVector<const Gpu *, 2> gpus;
 };
 
 } // namespace mlir::bfp

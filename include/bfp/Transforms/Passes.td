@@ -49,7 +49,7 @@ def PlanKernelsPass : Pass<"bfp-plan-kernels"> {
     Option<"requireNative", "require-native", "bool", "false",
            "Refuse a matmul whose scales the hardware cannot apply itself">
   ];
-  let dependentDialects = ["BfpDialect"];
+  let dependentDialects = ["BfpDialect", "linalg::LinalgDialect"];
 }
 
 #endif // BFP_TRANSFORMS_PASSES_TD

@@ -91,7 +91,7 @@ void Cpu::withScratch(ArrayRef<Val> bytes, function_ref<void(Vals)> body) {
   }
   // glibc's aligned_alloc splits its chunk, and then fails to reuse it.
   Val memory = b.callExternal("malloc", b.ptr, total);
-  Val address{b, LLVM::PtrToIntOp::create(b, b.i64, memory)};
+  Val address = getAddressBits(memory);
   cf::AssertOp::create(b, address != 0, "bfp: out of memory");
   Val misalignment = address % kCacheLine;
   body(llvm::map_to_vector<8>(

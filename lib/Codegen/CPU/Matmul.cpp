@@ -18,8 +18,6 @@
 #include "Codegen/CPU/PackPanel.h"
 #include "Codegen/Common/Epilogue.h"
 
-#include <cmath>
-
 using namespace mlir;
 using namespace mlir::bfp;
 
@@ -59,7 +57,6 @@ private:
   void emitStrips(bool streaming, Val rows, MicrokernelCall call);
   void emitStore(Val tile, Val row, Val column, Panel panel,
                  const Scratch &scratch);
-  Val applyTensorScales(Val wide) const;
 
   ArrayRef<int64_t> getStrips(bool streaming) const {
     return streaming ? plan.getStreamStrips() : plan.getSlabStrips();
@@ -83,7 +80,6 @@ private:
   bool isPacked;
   int64_t width, tileRowBytes;
 
-  /// Batches that share their weights count as one, with all their rows.
   Val batches, rowsPerBatch, columns, depth, groups, panels;
   Val streams, blockRows, blocksPerBatch, chunkGroups, panelsAtOnce;
 };
@@ -97,16 +93,14 @@ MatmulEmitter::MatmulEmitter(Cpu &cpu, MatmulOp op,
       isPacked(rhs.getBlockType() &&
                !rhs.getBlockType().getLayout().isCanonical()),
       width(scheme.panel.width), tileRowBytes(width * 4) {
-  const TensorView &view = lhs.getView();
-  batches = rhs.multiplySizes(0, rhs.getRank() - 2);
-  rowsPerBatch = view.multiplySizes(rhs.getRank() - 2, view.getRank() - 1);
-  columns = rhs.sizes[op.getRhsColumnAxis()];
-  depth = rhs.sizes[op.getRhsDepthAxis()];
+  MatmulSizes sizes(op, lhs.getView(), rhs);
+  batches = sizes.batches;
+  rowsPerBatch = sizes.rowsPerBatch;
+  columns = sizes.columns;
+  depth = sizes.depth;
   groups = ceilDiv(depth, kGroup);
   panels = ceilDiv(columns, width);
-  Vals sizes = view.sizes;
-  sizes.back() = columns;
-  result = operands.getResult(sizes);
+  result = operands.getResult(sizes.result);
 
   bool hasBoth = !getStrips(true).empty() && !getStrips(false).empty();
   streams = hasBoth ? rowsPerBatch <= plan.getStreamRows()
@@ -294,26 +288,19 @@ void MatmulEmitter::emitPanels(const RowBlock &block, Val firstPanel, Val count,
   })({});
 }
 
-Val MatmulEmitter::applyTensorScales(Val wide) const {
-  for (Val scale : {lhs.getView().tensorScale, rhs.tensorScale})
-    if (scale)
-      wide = wide * scale.to(b.f64);
-  return wide;
-}
-
 void MatmulEmitter::emitStore(Val tile, Val row, Val column, Panel panel,
                               const Scratch &scratch) {
   Val sums = b.loadVector(tile, b.f32, width);
-  double unboost =
-      std::ldexp(1.0, -scheme.getLhsElementBoost() - scheme.getLhsScaleBoost() -
-                          scheme.getRhsBoost());
-  Val values;
-  if (lhs.getView().tensorScale || rhs.tensorScale) {
-    Val factor = applyTensorScales(b.constant(b.f64, unboost));
-    values = (sums.to(b.f64) * factor).to(b.f32);
-  } else {
-    values = sums * unboost;
-  }
+  Epilogue epilogue{b,
+                    cpu.isa,
+                    op,
+                    operands,
+                    result,
+                    lhs.getView().tensorScale,
+                    rhs.tensorScale};
+  Val values = epilogue.applyTensorScales(sums, scheme.getLhsElementBoost() +
+                                                    scheme.getLhsScaleBoost() +
+                                                    scheme.getRhsBoost());
 
   Val needsRepair = isNonFinite(sums);
   values = b.emitOverride(anyOf(needsRepair), values, [&]() -> Vals {
@@ -322,15 +309,15 @@ void MatmulEmitter::emitStore(Val tile, Val row, Val column, Panel panel,
                        panel, scratch.exact);
       return Val();
     })({});
-    Val exact = applyTensorScales(b.loadVector(scratch.exact, b.f64, width));
-    return {select(needsRepair, exact.to(b.f32), values)};
+    Val exact = epilogue.applyTensorScales(
+        b.loadVector(scratch.exact, b.f64, width), 0);
+    return {select(needsRepair, exact, values)};
   })[0];
 
   Val valid = cpu.countValid(columns, column, width);
-  Epilogue epilogue{b, cpu.isa, op, operands, result};
   Val bytes = epilogue.emit(
-      values, row, column, [&](Val address, const Encoding &encoding) {
-        return cpu.loadPadded(address, valid, width, encoding.bits);
+      values, row, column, [&](Val address, const TensorView &operand) {
+        return cpu.loadPadded(address, valid, width, operand.getElement().bits);
       });
   cpu.storeValid(bytes, result.getCodeAddress(row, column), valid,
                  result.getElement().bits);

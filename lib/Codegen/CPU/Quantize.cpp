@@ -149,22 +149,16 @@ struct QuantizeKernel {
 
   /// With blocks across rows, each lane is a column.
   void emitAcrossRows(Val threads) const {
-    int64_t axis = result.getBlockType().getAxis(),
-            block = quantizer.format.getBlockSize();
-    Val length = source.sizes[axis], blocks = ceilDiv(length, block);
-    Val inner = source.multiplySizes(axis + 1, source.getRank() - 1);
+    RowBlocks blocks(result);
     Val pieces = ceilDiv(source.getRowLength(), kPiece);
-    Val scaleRows = source.multiplySizes(0, axis) * blocks * inner;
-    cpu.emitParallel(scaleRows * pieces, threads, [&](Val begin, Val end) {
-      b.emitLoop(begin, end, 1, [&](Val item) {
-        Val scaleRow = item / pieces, blockIndex = scaleRow / inner;
-        Val position = blockIndex % blocks * block;
-        Val firstRow = (blockIndex / blocks * length + position) * inner +
-                       scaleRow % inner;
-        emitColumns(firstRow, inner, cpu.countValid(length, position, block),
-                    item % pieces * kPiece);
-      });
-    });
+    cpu.emitRowsInParallel(blocks.getCount(), pieces, threads,
+                           [&](Val index, Val begin, Val end) {
+                             RowBlocks::Block block = blocks.get(index);
+                             b.emitLoop(begin, end, 1, [&](Val piece) {
+                               emitColumns(block.firstRow, block.rowStep,
+                                           block.rows, piece * kPiece);
+                             });
+                           });
   }
 
   void emitColumns(Val firstRow, Val rowStep, Val rows, Val column) const {
@@ -215,18 +209,12 @@ struct QuantizeKernel {
 
 void bfp::emitKernel(Cpu &cpu, QuantizeOp op, const KernelOperands &operands) {
   const TensorView &source = operands.getTensor(op.getSource());
-  Val tensorScale = operands.getScalar(op.getTensorScale());
   QuantizeKernel kernel{cpu,
                         cpu.b,
-                        {cpu.b, cpu.isa, op.getType().getFormat(),
-                         op.getEffectiveRule(), op.getRounding(), tensorScale,
-                         operands.getScalar(op.getSeed())},
+                        BlockQuantizer::get(cpu.b, cpu.isa, op, operands),
                         source,
-                        operands.getResult(source.sizes)};
-  if (op.getScales()) {
-    kernel.given = kernel.result;
-    kernel.given->scales = operands.getTensor(op.getScales()).codes;
-  }
+                        operands.getResult(source.sizes),
+                        getGivenScales(op, operands)};
   Val work = source.multiplySizes(0, source.getRank());
   Val threads =
       cpu.countThreads(kernel.quantizer.measuresError() ? work * 8 : work);

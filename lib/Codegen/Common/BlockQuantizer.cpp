@@ -8,6 +8,28 @@
 using namespace mlir;
 using namespace mlir::bfp;
 
+BlockQuantizer BlockQuantizer::get(Emitter &b, VectorCodec &codec,
+                                   QuantizeOp op,
+                                   const KernelOperands &operands) {
+  return {b,
+          codec,
+          op.getType().getFormat(),
+          op.getEffectiveRule(),
+          op.getRounding(),
+          operands.getScalar(op.getTensorScale()),
+          operands.getScalar(op.getSeed())};
+}
+
+std::optional<TensorView> bfp::getGivenScales(QuantizeOp op,
+                                              const KernelOperands &operands) {
+  if (!op.getScales())
+    return std::nullopt;
+  TensorView view =
+      operands.getResult(operands.getTensor(op.getSource()).sizes);
+  view.scales = operands.getTensor(op.getScales()).codes;
+  return view;
+}
+
 Val bfp::getFiniteMagnitudeBits(Val values) {
   return select(isNonFinite(values), 0, getMagnitudeBits(values));
 }

@@ -4,6 +4,7 @@
 #ifndef BFP_LIB_CODEGEN_COMMON_BLOCKQUANTIZER_H
 #define BFP_LIB_CODEGEN_COMMON_BLOCKQUANTIZER_H
 
+#include "Codegen/Common/TensorView.h"
 #include "Codegen/Common/VectorCodec.h"
 
 namespace mlir::bfp {
@@ -26,6 +27,9 @@ struct BlockQuantizer {
   Rounding rounding = Rounding::NearestEven;
   /// Null if the format or the rounding has no use for them.
   Val tensorScale, seed;
+
+  static BlockQuantizer get(Emitter &b, VectorCodec &codec, QuantizeOp op,
+                            const KernelOperands &operands);
 
   /// Whether `computeScales` reads the elements, and not only their maximum.
   bool measuresError() const {
@@ -53,6 +57,10 @@ private:
   }
 };
 
+/// A view of the result with the given scales in place of its own, if there are
+/// any.
+std::optional<TensorView> getGivenScales(QuantizeOp op,
+                                         const KernelOperands &operands);
 /// The magnitude bits of each value, or zero if it is not finite.
 Val getFiniteMagnitudeBits(Val values);
 /// The tensor scale, from the magnitude bits of the largest finite element.

@@ -6,6 +6,8 @@
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/xxhash.h"
 
 using namespace mlir;
 using namespace mlir::bfp;
@@ -154,6 +156,20 @@ void Emitter::emitIf(Val condition, function_ref<void()> then,
   }
 }
 
+Val Emitter::emitChoice(Val condition, Type type, function_ref<Val()> then,
+                        function_ref<Val()> otherwise) {
+  if (std::optional<int64_t> known = condition.getConstant())
+    return *known ? then() : otherwise();
+  auto branch = scf::IfOp::create(*this, type, condition, /*addThenBlock=*/true,
+                                  /*addElseBlock=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(*this, Value(then()));
+  setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(*this, Value(otherwise()));
+  return {*this, branch.getResult(0)};
+}
+
 Vals Emitter::emitOverride(Val condition, ArrayRef<Val> usual,
                            function_ref<Vals()> replacement) {
   if (std::optional<int64_t> known = condition.getConstant())
@@ -231,6 +247,35 @@ Val Emitter::callExternal(StringRef name, Type result,
     symbols->insert(function);
   }
   return Closure{this, function}(arguments);
+}
+
+Val Emitter::getString(StringRef text) {
+  std::string name = "bfp.text." + llvm::utohexstr(llvm::xxh3_64bits(text));
+  auto global = symbols->lookup<LLVM::GlobalOp>(name);
+  if (!global) {
+    InsertionGuard guard(*this);
+    clearInsertionPoint();
+    global = LLVM::GlobalOp::create(
+        *this, LLVM::LLVMArrayType::get(i8, text.size() + 1),
+        /*isConstant=*/true, LLVM::Linkage::Private, name,
+        getStringAttr(text.str() + '\0'));
+    symbols->insert(global);
+  }
+  return {*this, LLVM::AddressOfOp::create(*this, global)};
+}
+
+Val Emitter::getExternalArray(StringRef name, unsigned addressSpace) {
+  auto global = symbols->lookup<LLVM::GlobalOp>(name);
+  if (!global) {
+    InsertionGuard guard(*this);
+    clearInsertionPoint();
+    global = LLVM::GlobalOp::create(*this, LLVM::LLVMArrayType::get(i8, 0),
+                                    /*isConstant=*/false,
+                                    LLVM::Linkage::External, name, Attribute(),
+                                    /*alignment=*/128, addressSpace);
+    symbols->insert(global);
+  }
+  return {*this, LLVM::AddressOfOp::create(*this, global)};
 }
 
 Val Emitter::callIntrinsic(StringRef name, Type result,

@@ -74,6 +74,9 @@ public:
   /// A branch on a constant emits only the side that is taken.
   void emitIf(Val condition, function_ref<void()> then,
               function_ref<void()> otherwise = nullptr);
+  /// `then()` where `condition` holds, else `otherwise()`.
+  Val emitChoice(Val condition, Type type, function_ref<Val()> then,
+                 function_ref<Val()> otherwise);
   /// `replacement()` where `condition` holds, which is rare; else `usual`.
   Vals emitOverride(Val condition, ArrayRef<Val> usual,
                     function_ref<Vals()> replacement);
@@ -85,6 +88,10 @@ public:
   /// Calls a function of the C library or the OpenMP runtime. `result` may be
   /// null.
   Val callExternal(StringRef name, Type result, ArrayRef<Val> arguments);
+  /// The address of a constant copy of `text`, with a zero after it.
+  Val getString(StringRef text);
+  /// The address of bytes that are defined elsewhere, aligned to 128.
+  Val getExternalArray(StringRef name, unsigned addressSpace);
   Val callIntrinsic(StringRef name, Type result, ArrayRef<Val> arguments);
 
   /// Inline assembly that LLVM must neither drop nor reorder with other such.

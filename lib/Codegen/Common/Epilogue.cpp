@@ -2,6 +2,8 @@
 
 #include "mlir/IR/IRMapping.h"
 
+#include <cmath>
+
 using namespace mlir;
 using namespace mlir::bfp;
 
@@ -25,7 +27,7 @@ Val Epilogue::loadOperand(Value operand, int64_t lanes, Val row, Val column,
   int64_t itemBytes = encoding.bits / 8;
   if (last >= 0 && shape[last] != 1)
     return codec.decodeBytes(
-        encoding, load(view.codes + (offset + column) * itemBytes, encoding));
+        encoding, load(view.codes + (offset + column) * itemBytes, view));
   Val bytes = b.load(view.codes + offset * itemBytes, b.vector(b.i8, itemBytes),
                      itemBytes);
   return codec.decodeBytes(encoding, bytes).broadcast(lanes);
@@ -48,6 +50,18 @@ static Val emitVectorized(Emitter &b, Block &body, ArrayRef<Val> arguments) {
     }
   }
   return b.wrap(vectors.lookup(body.getTerminator()->getOperand(0)));
+}
+
+Val Epilogue::applyTensorScales(Val sums, int boost) const {
+  double unboost = std::ldexp(1.0, -boost);
+  if (!lhsTensorScale && !rhsTensorScale)
+    return (boost == 0 ? sums : sums * unboost).to(b.f32);
+  // The factor alone could leave f32's range.
+  Val factor = b.constant(b.f64, unboost);
+  for (Val scale : {lhsTensorScale, rhsTensorScale})
+    if (scale)
+      factor = factor * scale.to(b.f64);
+  return (sums.to(b.f64) * factor).to(b.f32);
 }
 
 Val Epilogue::emit(Val sums, Val row, Val column, Loader load) const {

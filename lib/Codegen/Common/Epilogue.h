@@ -10,16 +10,21 @@
 namespace mlir::bfp {
 
 struct Epilogue {
-  /// Loads as many consecutive items of `encoding` as there are sums, as bytes.
+  /// Loads as many consecutive items of `operand` as there are sums, as bytes.
   /// The kernel knows how many of them exist.
-  using Loader = function_ref<Val(Val address, const Encoding &encoding)>;
+  using Loader = function_ref<Val(Val address, const TensorView &operand)>;
 
   Emitter &b;
   VectorCodec &codec;
   MatmulOp op;
   const KernelOperands &operands;
   TensorView result;
+  /// Either may be null.
+  Val lhsTensorScale, rhsTensorScale;
 
+  /// `sums` times both operands' tensor scales and 2^-`boost`, rounded once to
+  /// f32. The sums are f32 or f64.
+  Val applyTensorScales(Val sums, int boost) const;
   /// The bytes to store for `sums`, which start at `row` and `column`.
   Val emit(Val sums, Val row, Val column, Loader load) const;
 

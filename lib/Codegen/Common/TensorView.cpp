@@ -52,6 +52,30 @@ Val TensorView::getScaleAddress(Val row, Operand column) const {
   return scales + index * (getScale()->bits / 8);
 }
 
+RowBlocks::RowBlocks(const TensorView &view) {
+  int64_t axis = view.getBlockType().getAxis();
+  size = view.getBlockExtent(axis);
+  outer = view.multiplySizes(0, axis);
+  length = view.sizes[axis];
+  blocks = ceilDiv(length, size);
+  inner = view.multiplySizes(axis + 1, view.getRank() - 1);
+}
+
+RowBlocks::Block RowBlocks::get(Val index) const {
+  Val block = index / inner, position = block % blocks * size;
+  Val start = (block / blocks * length + position) * inner;
+  return {start + index % inner, inner, min(length - position, size)};
+}
+
+MatmulSizes::MatmulSizes(MatmulOp op, const TensorView &lhs,
+                         const TensorView &rhs)
+    : batches(rhs.multiplySizes(0, rhs.getRank() - 2)),
+      rowsPerBatch(lhs.multiplySizes(rhs.getRank() - 2, lhs.getRank() - 1)),
+      columns(rhs.sizes[op.getRhsColumnAxis()]),
+      depth(rhs.sizes[op.getRhsDepthAxis()]), result(lhs.sizes) {
+  result.back() = columns;
+}
+
 KernelOperands::KernelOperands(Emitter &b, KernelOp kernel,
                                ArrayRef<Val> arguments)
     : b(b), resultType(kernel.getPayload()->getResult(0).getType()) {

@@ -46,6 +46,32 @@ struct TensorView {
   Val getScaleAddress(Val row, Operand column) const;
 };
 
+/// The blocks of rows of a tensor that is not blocked along its last axis. They
+/// are numbered as its rows of scales are.
+class RowBlocks {
+public:
+  struct Block {
+    Val firstRow, rowStep, rows;
+  };
+
+  explicit RowBlocks(const TensorView &view);
+  Val getCount() const { return outer * blocks * inner; }
+  Block get(Val index) const;
+
+private:
+  int64_t size;
+  Val outer, length, blocks, inner;
+};
+
+/// The sizes of a matmul. Batches that share their weights count as one, with
+/// all their rows.
+struct MatmulSizes {
+  MatmulSizes(MatmulOp op, const TensorView &lhs, const TensorView &rhs);
+
+  Val batches, rowsPerBatch, columns, depth;
+  Vals result;
+};
+
 /// The values that a kernel's op uses and defines, as a kernel sees them.
 class KernelOperands {
 public:

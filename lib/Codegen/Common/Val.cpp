@@ -241,6 +241,18 @@ Val concat(ArrayRef<Val> vectors) {
       low.getLanes() + high.getLanes(), [](int64_t i) { return i; }, high);
 }
 
+Val makeVector(ArrayRef<Val> scalars) {
+  Emitter &b = scalars.front().getEmitter();
+  return {b, vector::FromElementsOp::create(
+                 b, b.vector(scalars.front().getType(), scalars.size()),
+                 unwrap(scalars))};
+}
+
+Val getAddressBits(Val pointer) {
+  Emitter &b = pointer.getEmitter();
+  return {b, LLVM::PtrToIntOp::create(b, b.i64, pointer)};
+}
+
 Val anyOf(Val mask) {
   return emit<vector::ReductionOp>(mask, vector::CombiningKind::OR,
                                    Value(mask));

@@ -107,6 +107,9 @@ Val getMagnitudeBits(Val x);
 Val isNonFinite(Val x);
 
 Val concat(ArrayRef<Val> vectors);
+Val makeVector(ArrayRef<Val> scalars);
+/// A pointer as an i64.
+Val getAddressBits(Val pointer);
 /// Whether any lane of a mask is set.
 Val anyOf(Val mask);
 /// Halves a vector by `combine` until `lanes` remain.

@@ -1,0 +1,36 @@
+// What the host code of a GPU function calls. `bfp-compile --emit=library`
+// links an implementation on the vendor's driver, and a JIT links one on the
+// emulator.
+//
+// Work between `bfpGpuBegin` and `bfpGpuEnd` is queued on one stream. After a
+// failure, nothing more is queued, but memory is still freed.
+
+#ifndef BFP_C_GPURUNTIME_H
+#define BFP_C_GPURUNTIME_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+void bfpGpuBegin(void *stream);
+/// NULL, or the first failure. It lives until this thread's next call.
+const char *bfpGpuEnd(void);
+void bfpGpuRequire(int32_t holds, const char *message);
+
+void *bfpGpuAllocate(int64_t bytes);
+void bfpGpuFree(void *memory);
+void bfpGpuCopy(void *to, const void *from, int64_t bytes);
+/// The device's copy of constant host data, made on first use.
+const void *bfpGpuGetConstant(const void *data, int64_t bytes);
+
+/// `arguments` holds the address of each argument.
+void bfpGpuLaunch(const char *kernel, int64_t workgroups, int32_t threads,
+                  int32_t sharedBytes, void **arguments);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // BFP_C_GPURUNTIME_H

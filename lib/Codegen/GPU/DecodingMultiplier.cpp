@@ -1,0 +1,121 @@
+// Operands that no instruction scales are decoded in registers, eight values of
+// a row at a time. A value with more bits than the atom takes is split exactly
+// into terms, and every pair of terms is multiplied.
+
+#include "Codegen/GPU/DeviceKernel.h"
+#include "Codegen/GPU/Multiplier.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+namespace {
+
+/// Keeps the last term of the least normal f32 normal.
+constexpr int kSplitBoost = 23;
+
+class DecodingMultiplier final : public Multiplier {
+public:
+  using Multiplier::Multiplier;
+
+  int getBoost() const override {
+    return kSplitBoost * ((plan.getLhsTerms() > 1) + (plan.getRhsTerms() > 1));
+  }
+
+  /// A decoded value can overflow, and a term of zero turns infinity into NaN.
+  bool needsRepair() const override { return !isReady(lhs) || !isReady(rhs); }
+
+  void emitStep(StagedOperand lhsStage, StagedOperand rhsStage,
+                MutableArrayRef<Val> sums) override {
+    int64_t rowsAtOnce = device.family.waveSize / 4,
+            columnAtoms = rhs.waveRows / rowsAtOnce;
+    for (int64_t octet = 0; octet < depth / 4 / kOctet; ++octet) {
+      SmallVector<Vals> columns;
+      for (int64_t column = 0; column < rhs.waveRows; column += rowsAtOnce)
+        columns.push_back(
+            decode(rhs, rhsStage, column, octet, plan.getRhsTerms()));
+      for (int64_t row = 0; row < lhs.waveRows; row += GpuFamily::kAtomRows) {
+        SmallVector<Vals> terms(plan.getLhsTerms());
+        for (int64_t part = 0; part < GpuFamily::kAtomRows; part += rowsAtOnce)
+          for (auto [i, term] : llvm::enumerate(
+                   decode(lhs, lhsStage, row + part, octet, terms.size())))
+            terms[i].push_back(term);
+        accumulate(
+            terms, columns,
+            sums.slice(row / GpuFamily::kAtomRows * columnAtoms, columnAtoms));
+      }
+    }
+  }
+
+private:
+  bool isReady(const OperandTile &tile) const {
+    return !tile.format.scale && tile.format.element->name == atom.element;
+  }
+
+  void accumulate(ArrayRef<Vals> rowTerms, ArrayRef<Vals> columns,
+                  MutableArrayRef<Val> sums) const {
+    for (const Vals &rowTerm : rowTerms)
+      for (auto [columnTerms, sum] : llvm::zip_equal(columns, sums))
+        for (Val columnTerm : columnTerms)
+          sum = device.multiplyOctets(atom, rowTerm, columnTerm, sum);
+  }
+
+  /// The bytes of one octet's codes. LLVM merges the loads that octets share.
+  Val loadOctet(const OperandTile &tile, StagedOperand stage, int64_t firstRow,
+                int64_t octet) const {
+    int64_t bytes = tile.format.element->bits, first = octet * bytes;
+    Vals slots;
+    for (int64_t slot = first / tile.slotPayload;
+         slot * tile.slotPayload < first + bytes; ++slot)
+      slots.push_back(loadOwnSlot(tile, stage, firstRow, slot));
+    if (bytes % 4 == 0)
+      return concat(slots)
+          .slice(first % tile.slotPayload / 4, bytes / 4)
+          .as(b.i8);
+    return concat(slots).as(b.i8).slice(first % tile.slotPayload, bytes);
+  }
+
+  Vals decode(const OperandTile &tile, StagedOperand stage, int64_t firstRow,
+              int64_t octet, int64_t terms) const {
+    const OperandFormat &format = tile.format;
+    Val bytes = loadOctet(tile, stage, firstRow, octet);
+    if (isReady(tile))
+      return {bytes.as(b.i32)};
+
+    Val scaleCode;
+    if (format.scale) {
+      Val codes = loadOwnScales(tile, stage, firstRow)
+                      .as(b.getIntegerType(format.scale->bits));
+      scaleCode =
+          (codes.isVector() ? codes[octet * kOctet / format.block] : codes)
+              .to(b.i32);
+      if (format.scale->isPowerOfTwo())
+        if (Val decoded =
+                device.decodeScaledOctet(*format.element, bytes, scaleCode))
+          return {decoded};
+    }
+    Val values = device.decodeBytes(*format.element, bytes);
+    if (scaleCode)
+      values = values * device.decode(*format.scale, scaleCode);
+    const Encoding &narrow = *Encoding::lookup(atom.element);
+    if (terms > 1)
+      values = values * std::ldexp(1.0, kSplitBoost);
+
+    Vals result;
+    for (int64_t i = 0; i < terms; ++i) {
+      Val term =
+          i + 1 < terms ? (values.as(b.i32) & 0xFFFF0000).as(b.f32) : values;
+      result.push_back(device.narrowPairs(narrow, term));
+      values = values - term;
+    }
+    return result;
+  }
+};
+
+} // namespace
+
+std::unique_ptr<Multiplier>
+bfp::createDecodingMultiplier(const MultiplierSetup &setup) {
+  return std::make_unique<DecodingMultiplier>(setup);
+}

@@ -1,0 +1,104 @@
+// The steps in which GPU vendors differ. Everything else in this folder is
+// shared.
+
+#ifndef BFP_LIB_CODEGEN_GPU_DEVICE_H
+#define BFP_LIB_CODEGEN_GPU_DEVICE_H
+
+#include "Codegen/Common/VectorCodec.h"
+#include "bfp/Dialect/Bfp.h"
+#include "bfp/Target/Gpu.h"
+
+namespace mlir::bfp {
+
+class Multiplier;
+struct MultiplierSetup;
+
+/// One lane's part in a copy from global to shared memory. The lanes of a wave
+/// fill consecutive places.
+struct AsyncCopy {
+  /// The source is `base + step + offset`. Only `offset` varies between lanes.
+  /// Both offsets are i32.
+  Val base, step, offset;
+  /// Where the wave's first lane writes, and where this one does.
+  Val waveTarget, target;
+  int bytes;
+  /// Where this is false, zeros are written instead.
+  Val isValid;
+};
+
+/// Where a lane's sums lie in an atom's result: in runs along a row, each
+/// `rowStep` below the one before.
+struct SumPlaces {
+  Val row, column;
+  int64_t run, rowStep;
+};
+
+class Device : public VectorCodec {
+public:
+  Device(Emitter &b, const GpuFamily &family)
+      : VectorCodec(b), family(family) {}
+
+  const GpuFamily &family;
+
+  virtual void markAsKernel(Operation *function, int64_t threads) = 0;
+  /// Both i32.
+  virtual Val getThread() = 0;
+  virtual Val getWorkgroup() = 0;
+  /// Tells the compiler that an i32 is the same in every lane.
+  virtual Val makeUniform(Val value) = 0;
+  /// The i32 of the lane whose number differs by `mask`. Every lane must call
+  /// it.
+  virtual Val exchange(Val value, int mask) = 0;
+
+  /// The largest copy with which lanes can fill slots that hold `payload`
+  /// bytes.
+  virtual int getCopyBytes(int payload) const = 0;
+  virtual void copyAsync(const AsyncCopy &copy) = 0;
+  /// Ends a group of copies.
+  virtual void commitCopies() = 0;
+  /// Waits for all groups but the last `pending`, each of which has at least
+  /// `copiesPerGroup` copies.
+  virtual void waitForCopies(int64_t pending, int64_t copiesPerGroup) = 0;
+  /// Orders the workgroup's accesses to shared memory, and leaves copies in
+  /// flight.
+  virtual void barrier() = 0;
+  /// Loads what a finished copy wrote.
+  virtual Val loadStaged(Val address, Type type, unsigned alignment) {
+    return b.load(address, type, alignment);
+  }
+  /// What to XOR into the positions of a row of `slots`, so that reading one
+  /// position of many rows meets every bank once. It repeats every 16 rows.
+  virtual Val getSwizzle(Val row, int64_t slots) = 0;
+
+  /// The row of an operand that a lane serves, and which quarter of K.
+  virtual std::pair<Val, Val> getRowAndQuarter(Val lane) = 0;
+  /// `sums` plus a product in which each lane gives eight 16-bit values, as
+  /// four i32, of each of its rows.
+  virtual Val multiplyOctets(const MatrixAtom &atom, ArrayRef<Val> lhs, Val rhs,
+                             Val sums) = 0;
+  /// Eight codes in `words` times an E8M0 scale as bf16, if that is one step.
+  virtual Val decodeScaledOctet(const Encoding &element, Val words,
+                                Val scaleCode) {
+    return {};
+  }
+  /// Narrows pairs of f32 that are known to fit, into the halves of i32 lanes.
+  virtual Val narrowPairs(const Encoding &encoding, Val values);
+  virtual std::unique_ptr<Multiplier>
+  createScaledMultiplier(const MultiplierSetup &setup) = 0;
+  virtual SumPlaces getSumPlaces(Val lane) = 0;
+  /// Called on each accumulator after its last multiply.
+  virtual void finishSums(Val sums) {}
+
+  Val decode(const Encoding &encoding, Val codes) override;
+  Val narrow(const Encoding &encoding, Val values) override;
+
+protected:
+  /// Applies an instruction that takes two lanes at a time. Null unless
+  /// `encoding` is a float of at most 8 bits and there are whole pairs.
+  Val mapPairs(const Encoding &encoding, Val vector,
+               function_ref<Val(Val, Val)> convert);
+};
+
+} // namespace mlir::bfp
+
+#endif // BFP_LIB_CODEGEN_GPU_DEVICE_H

@@ -1,0 +1,95 @@
+// One GPU kernel while it is being emitted: how it must be launched, and safe
+// access to global memory.
+//
+// Accesses are whole vectors where the address is aligned and every item
+// exists, and item by item elsewhere. With static sizes that choice is made
+// now, and the kernel then requires aligned pointers.
+
+#ifndef BFP_LIB_CODEGEN_GPU_DEVICEKERNEL_H
+#define BFP_LIB_CODEGEN_GPU_DEVICEKERNEL_H
+
+#include "Codegen/Common/TensorView.h"
+#include "Codegen/GPU/Device.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace mlir::bfp {
+
+/// Eight codes of any width fill whole bytes.
+inline constexpr int64_t kOctet = 8;
+
+inline constexpr unsigned kSharedAddressSpace = 3;
+
+/// The values here are arithmetic on the kernel's parameters.
+struct LaunchRequest {
+  int64_t threads = 256, sharedBytes = 0;
+  /// Zero means that this kernel has nothing to do.
+  Val workgroups;
+  llvm::MapVector<Value, int64_t> pointerAlignments;
+  /// What must hold, and what to say if it does not.
+  SmallVector<std::pair<Val, std::string>> limits;
+};
+
+/// Rows of items in global memory.
+struct GlobalRows {
+  /// A parameter of the kernel.
+  Val start;
+  Val length;
+  int bits;
+
+  static GlobalRows getCodes(const TensorView &view) {
+    return {view.codes, view.getRowLength(), view.getElement().bits};
+  }
+  static GlobalRows getScales(const TensorView &view) {
+    return {view.scales, view.getScalesPerRow(), view.getScale()->bits};
+  }
+};
+
+class DeviceKernel {
+public:
+  DeviceKernel(Emitter &b, Device &device) : b(b), device(device) {}
+
+  Emitter &b;
+  Device &device;
+  LaunchRequest launch;
+
+  /// Launches one thread for each of `items`, and returns this one's as an i64.
+  /// The last workgroup has threads beyond them.
+  Val distribute(Val items);
+
+  /// The start of the `launch.sharedBytes` that the launch provides.
+  Val getSharedMemory() {
+    return b.getExternalArray("bfp_shared", kSharedAddressSpace);
+  }
+
+  /// Whether all rows are whole pieces of `bytes`, each as aligned as its size.
+  Val holdsWholePieces(const GlobalRows &rows, int64_t bytes);
+  /// `count` items from `address`, which is `position` into its row, as bytes.
+  /// Those past the row's end are zero.
+  Val load(const GlobalRows &rows, Val address, Val position, int64_t count);
+  void store(const GlobalRows &rows, Val bytes, Val address, Val position);
+  /// The first `validBits` of `bytes` at `address`, then zeros, in units of
+  /// `bits`.
+  Val loadPiecemeal(Val address, Val validBits, int64_t bytes, int bits);
+
+  /// Eight elements of a row as f32, and the scales of the blocks that they
+  /// touch.
+  Val loadElements(const TensorView &view, Val row, Val column);
+  Val loadScaleCodes(const TensorView &view, Val row, Val column);
+};
+
+/// The emitters of the kernels that compute one op, in the order of their
+/// launches.
+struct KernelRecipe {
+  StringRef name;
+  std::function<void(DeviceKernel &, const KernelOperands &)> emit;
+};
+using KernelRecipes = SmallVector<KernelRecipe, 3>;
+
+KernelRecipes getGpuKernels(QuantizeOp op);
+KernelRecipes getGpuKernels(TensorScaleOp op);
+KernelRecipes getGpuKernels(DequantizeOp op);
+KernelRecipes getGpuKernels(MatmulOp op);
+
+} // namespace mlir::bfp
+
+#endif // BFP_LIB_CODEGEN_GPU_DEVICEKERNEL_H

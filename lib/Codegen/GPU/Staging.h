@@ -1,0 +1,77 @@
+// Copies one part of an operand (its codes or its scales) into shared memory, a
+// step along K at a time.
+//
+// A stage holds the part as [segment][row][lane], and threads fill it in that
+// order, pass after pass. Segments are consecutive pieces of the step. All
+// rearranging is in the source address, as AMD's direct loads require.
+
+#ifndef BFP_LIB_CODEGEN_GPU_STAGING_H
+#define BFP_LIB_CODEGEN_GPU_STAGING_H
+
+#include "Codegen/GPU/DeviceKernel.h"
+#include "Codegen/GPU/Multiplier.h"
+
+namespace mlir::bfp {
+
+/// The rows of an operand that a workgroup works on.
+struct TileRows {
+  /// i64.
+  Val first;
+  /// The i32 number of them that exist, or null if all do. The others repeat
+  /// the last, and their results are dropped.
+  Val valid;
+};
+
+class StagedPart {
+public:
+  static StagedPart forCodes(DeviceKernel &kernel, const Multiplier &multiplier,
+                             const OperandTile &tile, int64_t splits,
+                             const TensorView &view, TileRows rows);
+  static StagedPart forScales(DeviceKernel &kernel,
+                              const Multiplier &multiplier,
+                              const OperandTile &tile, int64_t splits,
+                              const TensorView &view, TileRows rows);
+
+  int64_t getBytes() const {
+    return segments * rowCount * lanesPerRow * laneBytes;
+  }
+  /// The offset of a row's first segment in one split's share.
+  Val getRowOffset(Val split, Val row) const;
+  /// The copies that every thread is sure to have in flight after `emitCopies`.
+  int64_t countCopies() const;
+  /// Starts to copy step `step` (i32) to `target`. Past the last step, it
+  /// copies something harmless.
+  void emitCopies(Val step, Val target) const;
+
+private:
+  /// Where in its segment a lane's piece starts, and whether it has one.
+  using Locator = std::function<std::pair<Val, Val>(Val row, Val lane)>;
+
+  struct Piece {
+    /// From the tile's first row, and from the start of the step.
+    Val rowOffset, column;
+    Val hasSource;
+  };
+
+  StagedPart(DeviceKernel &kernel, GlobalRows source, TileRows rows);
+  void finishSetup();
+  int64_t countLanes() const { return segments * rowCount * lanesPerRow; }
+  int64_t getStepBytes() const { return segments * segmentBytes; }
+  Piece locate(Val pass) const;
+  void emitAsyncCopies(Val step, Val target) const;
+  void emitPlainCopies(Val step, Val target) const;
+
+  DeviceKernel *kernel;
+  GlobalRows source;
+  TileRows rows;
+  Locator locator;
+  int64_t splits = 0, segments = 0, segmentBytes = 0, rowCount = 0,
+          lanesPerRow = 0;
+  /// What a lane copies, and how far apart lanes put it.
+  int64_t pieceBytes = 0, laneBytes = 0;
+  Val base, rowBytes, thread, waveStart, isAsync;
+};
+
+} // namespace mlir::bfp
+
+#endif // BFP_LIB_CODEGEN_GPU_STAGING_H

@@ -1,0 +1,164 @@
+// Section numbers are those of the PTX ISA, version 9.1.
+
+#include "Codegen/GPU/Multiplier.h"
+#include "Codegen/NVVM/Nvidia.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+Type bfp::getFourRegisters(Type element) {
+  return LLVM::LLVMStructType::getLiteral(element.getContext(),
+                                          SmallVector<Type>(4, element));
+}
+
+Vals bfp::getRegisters(Val vectorOrStruct) {
+  Emitter &b = vectorOrStruct.getEmitter();
+  Vals registers;
+  for (int64_t i = 0; i < 4; ++i)
+    registers.push_back(
+        vectorOrStruct.isVector()
+            ? vectorOrStruct[i]
+            : Val(b, LLVM::ExtractValueOp::create(b, vectorOrStruct, i)));
+  return registers;
+}
+
+namespace {
+
+class NvidiaDevice final : public Device {
+public:
+  using Device::Device;
+
+  void markAsKernel(Operation *function, int64_t threads) override {
+    function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),
+                      b.getUnitAttr());
+    function->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
+                      b.getDenseI32ArrayAttr(threads));
+  }
+
+  Val getThread() override { return call("read.ptx.sreg.tid.x", b.i32, {}); }
+  Val getWorkgroup() override {
+    return call("read.ptx.sreg.ctaid.x", b.i32, {});
+  }
+  Val makeUniform(Val value) override { return value; }
+
+  Val exchange(Val value, int mask) override {
+    return call("shfl.sync.bfly.i32", b.i32,
+                {word(-1), value, word(mask), word(31)});
+  }
+
+  int getCopyBytes(int payload) const override {
+    return llvm::MinAlign(payload, kSlotBytes);
+  }
+
+  void copyAsync(const AsyncCopy &copy) override {
+    Val source = copy.base + copy.offset.to(b.i64);
+    source = source + copy.step.to(b.i64);
+    Type global = LLVM::LLVMPointerType::get(b.getContext(), 1);
+    Vals operands = {copy.target,
+                     Val(b, LLVM::AddrSpaceCastOp::create(b, global, source))};
+    bool mayBeShort = !copy.isValid.getConstant().value_or(0);
+    if (mayBeShort)
+      operands.push_back(select(copy.isValid, word(copy.bytes), 0));
+    // Only 16-byte copies can bypass L1.
+    call(Twine("cp.async.") + (copy.bytes == 16 ? "cg" : "ca") +
+             ".shared.global." + Twine(copy.bytes) + (mayBeShort ? ".s" : ""),
+         nullptr, operands);
+  }
+
+  void commitCopies() override { call("cp.async.commit.group", nullptr, {}); }
+  void waitForCopies(int64_t pending, int64_t) override {
+    call("cp.async.wait.group", nullptr, word(pending));
+  }
+  void barrier() override {
+    call("barrier.cta.sync.aligned.all", nullptr, word(0));
+  }
+
+  // 128 bytes are read at a time: one slot of eight rows by ldmatrix, and four
+  // slots of two rows by a plain load.
+  Val getSwizzle(Val row, int64_t slots) override {
+    Val low = row / 2 % 4;
+    return slots < 8 ? low : low | (row % 2 * 4);
+  }
+
+  std::pair<Val, Val> getRowAndQuarter(Val lane) override {
+    return {lane / 4, lane % 4};
+  }
+
+  // 9.7.14.5.8: registers alternate between the two rows of a lane.
+  Val multiplyOctets(const MatrixAtom &atom, ArrayRef<Val> lhs, Val rhs,
+                     Val sums) override {
+    bool isF16 = atom.element == "f16";
+    Vals totals = getRegisters(sums);
+    for (int64_t first : {0, 2}) {
+      Vals operands = {lhs[0][first],     lhs[1][first], lhs[0][first + 1],
+                       lhs[1][first + 1], rhs[first],    rhs[first + 1]};
+      for (Val &operand : operands)
+        operand = isF16 ? operand.as(b.f16) : operand;
+      operands.append(totals);
+      totals = getRegisters(
+          call(Twine("mma.m16n8k16.row.col.") + (isF16 ? "f32.f32" : "bf16"),
+               getFourRegisters(b.f32), operands));
+    }
+    return makeVector(totals);
+  }
+
+  Val narrowPairs(const Encoding &encoding, Val values) override {
+    if (&encoding == &Encoding::getF16())
+      return Device::narrowPairs(encoding, values);
+    Vals words;
+    for (int64_t i = 0; i < values.getLanes(); i += 2)
+      words.push_back(call("ff2bf16x2.rn", b.vector(b.getBF16Type(), 2),
+                           {values[i + 1], values[i]})
+                          .as(b.i32));
+    return concat(words);
+  }
+
+  std::unique_ptr<Multiplier>
+  createScaledMultiplier(const MultiplierSetup &setup) override {
+    return createScaledMma(setup);
+  }
+
+  SumPlaces getSumPlaces(Val lane) override {
+    return {lane / 4, lane % 4 * 2, 2, 8};
+  }
+
+  // 9.7.9.21: FP4 pairs share a byte, the others take one each, and the first
+  // operand of a conversion goes to the high half.
+  Val decode(const Encoding &encoding, Val codes) override {
+    Val values = mapPairs(encoding, codes, [&](Val low, Val high) {
+      Val pair = (low | (high << getPairShift(encoding))).to(b.i16);
+      return call(encoding.name + "x2.to.f16x2.rn", b.vector(b.f16, 2), pair)
+          .to(b.f32);
+    });
+    return values ? values : Device::decode(encoding, codes);
+  }
+
+  Val encode(const Encoding &encoding, Val values) override {
+    Val codes = mapPairs(encoding, values, [&](Val low, Val high) {
+      // FP8's intrinsics saturate without saying so.
+      Val pair = call("ff.to." + encoding.name +
+                          (encoding.bits < 8 ? "x2.rn.satfinite" : "x2.rn"),
+                      b.i16, {high, low});
+      return makeVector({pair, pair >> getPairShift(encoding)}).to(b.i8) &
+             ((1 << encoding.bits) - 1);
+    });
+    return codes ? codes : Device::encode(encoding, values);
+  }
+
+private:
+  static int getPairShift(const Encoding &encoding) {
+    return encoding.bits == 4 ? 4 : 8;
+  }
+  Val word(int64_t number) { return b.constant(b.i32, number); }
+  Val call(const Twine &name, Type result, ArrayRef<Val> arguments) {
+    return b.callIntrinsic(("llvm.nvvm." + name).str(), result, arguments);
+  }
+};
+
+} // namespace
+
+std::unique_ptr<Device> bfp::createNvidiaDevice(Emitter &b,
+                                                const GpuFamily &family) {
+  return std::make_unique<NvidiaDevice>(b, family);
+}

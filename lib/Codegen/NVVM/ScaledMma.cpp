@@ -1,0 +1,142 @@
+// Warp-level block-scaled MMA (PTX ISA 9.1, 9.7.14.3 and 9.7.14.5).
+//
+// Every kind takes two slots of each row. Scales come four to a word, and a
+// byte selector steps through them. Each of a quad's threads holds the word of
+// another row, and a thread selector picks among those, so one load serves 32
+// rows.
+
+#include "Codegen/GPU/Multiplier.h"
+#include "Codegen/NVVM/Nvidia.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+namespace {
+
+constexpr int64_t kRowsPerScaleLoad = 32, kRowsPerFragmentLoad = 16;
+
+/// A scale word, and which byte of which thread's word an atom starts at.
+struct ScaleOperand {
+  Val word;
+  int64_t byte, thread;
+};
+
+class ScaledMma final : public Multiplier {
+public:
+  using Multiplier::Multiplier;
+
+  Val getSourceSlot(const OperandTile &, Val position) const override {
+    return position;
+  }
+  int64_t getScaleWordsTogether(const OperandTile &) const override {
+    return 1;
+  }
+  bool needsRepair() const override { return hasSignedScales(); }
+
+  void emitStep(StagedOperand lhsStage, StagedOperand rhsStage,
+                MutableArrayRef<Val> sums) override {
+    // ldmatrix takes the address of a row of its matrix i from lanes 8i to 8i
+    // + 7.
+    Val lhsOffset = getSlotOffset(lhs, lane % 16, lane / 16);
+    Val rhsRow = lane / 16 * 8;
+    rhsRow = rhsRow | (lane % 8);
+    Val rhsOffset = getSlotOffset(rhs, rhsRow, lane / 8 % 2);
+
+    Vals lhsWords, rhsWords;
+    for (int64_t step = 0; step < depth / atom.depth; ++step) {
+      int64_t block = step * atom.depth / atom.block;
+      if (block % 4 == 0) {
+        lhsWords = loadScaleWords(lhs, lhsStage, block / 4);
+        rhsWords = loadScaleWords(rhs, rhsStage, block / 4);
+      }
+      Vals rows = loadFragments(lhs, lhsStage.codes +
+                                         (lhsOffset ^ (step * 2 * kSlotBytes)));
+      Vals columns = loadFragments(
+          rhs, rhsStage.codes + (rhsOffset ^ (step * 2 * kSlotBytes)));
+      Val *sum = sums.begin();
+      for (int64_t i = 0; i < lhs.waveRows / 16; ++i)
+        for (int64_t j = 0; j < rhs.waveRows / 8; ++j, ++sum)
+          *sum = emitAtom(ArrayRef(rows).slice(4 * i, 4),
+                          ArrayRef(columns).slice(2 * j, 2), *sum,
+                          {lhsWords[i / 2], block % 4, i % 2},
+                          {rhsWords[j / 4], block % 4, j % 4});
+    }
+  }
+
+private:
+  bool hasSignedScales() const { return !lhs.format.scale->isPowerOfTwo(); }
+
+  Vals loadScaleWords(const OperandTile &tile, StagedOperand stage,
+                      int64_t word) const {
+    Val row = lane % 4 * 8;
+    row = (row | (lane / 4)) % tile.waveRows;
+    Val address = stage.scales + row * 4;
+    Vals words;
+    for (int64_t first = 0; first < tile.waveRows; first += kRowsPerScaleLoad) {
+      Val codes = b.load(address + (word * tile.rows + first) * 4, b.i32, 4);
+      if (hasSignedScales()) {
+        // The instruction's scales have no sign. A negative one becomes NaN,
+        // which has the result repaired.
+        constexpr int kSignOfEachByte = 0xBA98;
+        Val signs =
+            b.callIntrinsic("llvm.nvvm.prmt", b.i32,
+                            {codes, codes, b.constant(b.i32, kSignOfEachByte)});
+        codes = (codes | signs) & 0x7F7F7F7F;
+      }
+      words.push_back(codes);
+    }
+    return words;
+  }
+
+  Vals loadFragments(const OperandTile &tile, Val address) const {
+    int bits = tile.format.element->bits;
+    StringRef form = tile.slotPayload == kSlotBytes ? "m8n8.x4.b16"
+                     : bits == 4 ? "m8n16.x4.b8x16.b4x16_p64"
+                                 : "m8n16.x4.b8x16.b6x16_p32";
+    Vals registers;
+    for (int64_t row = 0; row < tile.waveRows; row += kRowsPerFragmentLoad)
+      registers.append(getRegisters(b.callIntrinsic(
+          ("llvm.nvvm.ldmatrix.sync.aligned." + form).str(),
+          getFourRegisters(b.i32), address + row * tile.getRowBytes())));
+    // ldmatrix leaves FP4 in the low bits of its byte, but the MMA reads bits 2
+    // to 5.
+    if (atom.takesBytes && bits == 4)
+      for (Val &codes : registers)
+        codes = codes << 2;
+    return registers;
+  }
+
+  Val emitAtom(ArrayRef<Val> rows, ArrayRef<Val> columns, Val sums,
+               ScaleOperand left, ScaleOperand right) const {
+    using namespace NVVM;
+    auto getType = [](const OperandTile &tile) {
+      return *symbolizeMMATypes(tile.format.element->name);
+    };
+    auto select = [&](int64_t number) {
+      return Value(b.constant(b.i16, number));
+    };
+    int64_t blocks = atom.depth / atom.block;
+    MMABlockScaleKind kind = atom.takesBytes     ? MMABlockScaleKind::MXF8F6F4
+                             : hasSignedScales() ? MMABlockScaleKind::MXF4NVF4
+                                                 : MMABlockScaleKind::MXF4;
+    auto mma = MmaBlockScaleOp::create(
+        b, getFourRegisters(b.f32), unwrap(rows), unwrap(columns),
+        unwrap(getRegisters(sums)), left.word, select(left.byte),
+        select(left.thread), right.word, select(right.byte),
+        select(right.thread), ArrayRef<int64_t>{16, 8, atom.depth},
+        std::array{getType(lhs), getType(rhs)},
+        blocks == 1   ? ScaleVecSize::X1
+        : blocks == 2 ? ScaleVecSize::X2
+                      : ScaleVecSize::X4,
+        hasSignedScales() ? BlockScaleFormat::UE4M3 : BlockScaleFormat::UE8M0,
+        kind);
+    return makeVector(getRegisters({b, mma}));
+  }
+};
+
+} // namespace
+
+std::unique_ptr<Multiplier> bfp::createScaledMma(const MultiplierSetup &setup) {
+  return std::make_unique<ScaledMma>(setup);
+}

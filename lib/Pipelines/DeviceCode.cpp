@@ -1,0 +1,84 @@
+#include "Pipelines/DeviceCode.h"
+
+#include "Pipelines/Backend.h"
+#include "Pipelines/Toolchain.h"
+#include "bfp/Conversion/Passes.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/Utils/Cloning.h"
+
+using namespace mlir;
+using namespace mlir::bfp;
+
+constexpr int kManifestVersion = 1;
+
+static llvm::Expected<std::unique_ptr<llvm::TargetMachine>>
+createMachine(const Gpu &gpu) {
+  return createTargetMachine(gpu.family.triple, gpu.name, gpu.family.features);
+}
+
+DeviceCode::DeviceCode(const Target &target) : gpus(target.getGpus()) {}
+DeviceCode::~DeviceCode() = default;
+
+std::unique_ptr<DeviceCode> DeviceCode::extract(ModuleOp host,
+                                                const Target &target,
+                                                llvm::LLVMContext &context) {
+  std::unique_ptr<DeviceCode> code(new DeviceCode(target));
+  Operation *kernels = SymbolTable::lookupSymbolIn(host, kGpuModuleName);
+  llvm::json::Array entries, names;
+  for (Operation &kernel : kernels->getRegion(0).front())
+    if (auto entry =
+            dyn_cast_or_null<StringAttr>(kernel.removeAttr(kManifestAttribute)))
+      entries.push_back(llvm::cantFail(llvm::json::parse(entry.getValue())));
+  for (const Gpu *gpu : code->gpus)
+    names.push_back(gpu->name);
+  code->manifest = llvm::formatv(
+      "{0:2}\n",
+      llvm::json::Value(llvm::json::Object{{"version", kManifestVersion},
+                                           {"targets", std::move(names)},
+                                           {"kernels", std::move(entries)}}));
+
+  auto machine = createMachine(*target.getGpu());
+  if (!machine) {
+    emitError(host.getLoc(), llvm::toString(machine.takeError()));
+    return nullptr;
+  }
+  code->module = translateModuleToLLVMIR(kernels, context, kGpuModuleName);
+  kernels->erase();
+  if (!code->module)
+    return nullptr;
+  optimize(*code->module, **machine);
+  return code;
+}
+
+llvm::Expected<std::string> DeviceCode::emitFor(const Gpu &gpu,
+                                                bool asObject) const {
+  auto machine = createMachine(gpu);
+  if (!machine)
+    return machine.takeError();
+  return emitMachineCode(*llvm::CloneModule(*module), **machine,
+                         asObject ? llvm::CodeGenFileType::ObjectFile
+                                  : llvm::CodeGenFileType::AssemblyFile);
+}
+
+llvm::Expected<std::string> DeviceCode::emit(Artifact artifact) const {
+  if (artifact == Artifact::Llvm)
+    return printModule(*module);
+  if (artifact == Artifact::Assembly) {
+    if (gpus.size() > 1)
+      return llvm::createStringError(
+          "assembly is for one GPU, but the target names several");
+    return emitFor(*gpus.front(), /*asObject=*/false);
+  }
+  bool isAmd = gpus.front()->family.vendor == GpuFamily::Vendor::Amd;
+  SmallVector<std::string> pieces;
+  for (const Gpu *gpu : gpus)
+    if (llvm::Error error =
+            emitFor(*gpu, isAmd).moveInto(pieces.emplace_back()))
+      return error;
+  return isAmd ? linkHsaco(pieces.front()) : assemblePtx(pieces, gpus);
+}

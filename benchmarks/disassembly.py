@@ -80,6 +80,8 @@ def find_main_loop(instructions: list[Instruction]) -> list[Instruction]:
 
 
 def count_others_per_megaflop(loop: list[Instruction]) -> float:
+    """No-ops are left out: an assembler adds more of them the less else there is to issue."""
+    loop = [each for each in loop if each.name not in ("NOP", "s_nop")]
     return 1e6 * sum(not each.flops for each in loop) / sum(each.flops for each in loop)
 
 

@@ -68,14 +68,17 @@ constexpr TileShape kNvidiaTiles[] = {{128, 256, 64, 64},
                                       {64, 128, 32, 64},
                                       {64, 64, 32, 32},
                                       {32, 32, 16, 16}};
-constexpr TileShape kAmdTiles[] = {{256, 256, 128, 128},
-                                   {128, 256, 64, 128},
+constexpr TileShape kAmdTiles[] = {{256, 256, 128, 64},
+                                   {128, 256, 64, 64},
                                    {128, 128, 64, 64},
                                    {64, 64, 32, 32},
                                    {32, 32, 16, 16}};
-/// Decoding needs registers too. Tall waves decode each weight least often.
+/// Decoding needs registers too. Where only the weights need it, tall waves
+/// decode each of them least often.
 constexpr TileShape kDecodingTiles[] = {
-    {128, 128, 64, 32}, {64, 128, 64, 32}, {64, 64, 32, 32}, {32, 32, 16, 16}};
+    {128, 128, 64, 64}, {64, 128, 64, 32}, {64, 64, 32, 32}, {32, 32, 16, 16}};
+constexpr TileShape kWeightDecodingTiles[] = {
+    {128, 128, 128, 32}, {64, 128, 64, 32}, {64, 64, 64, 16}, {32, 32, 16, 16}};
 /// With few rows, waves split K, so that narrow tiles can occupy every
 /// processor.
 constexpr TileShape kSmallTiles[] = {{16, 64, 16, 64, 4},
@@ -89,8 +92,8 @@ public:
   TilePlanner(MatmulOp op, const Gpu &gpu, const MatrixAtom &atom)
       : op(op), gpu(gpu), atom(atom) {}
 
-  /// The first shape that fits and gives most processors a tile, or else the
-  /// last that fits. `rows` stands in for a dynamic M.
+  /// The first shape that fits and gives half the processors a tile, or else
+  /// the last that fits. `rows` stands in for a dynamic M.
   GpuTileAttr choose(ArrayRef<TileShape> shapes, int64_t rows) {
     constexpr int64_t kTypicalColumns = 4096;
     ArrayRef<int64_t> weights = getLogicalShape(op.getRhs().getType());
@@ -108,7 +111,7 @@ public:
       double tiles = static_cast<double>(batches) *
                      llvm::divideCeilSigned(rows, shape.rows) *
                      llvm::divideCeilSigned(columns, shape.columns);
-      if (fitted && tiles >= 0.75 * gpu.processors &&
+      if (fitted && tiles >= gpu.processors / 2.0 &&
           shape.rows < 2 * std::max<int64_t>(rows, 16))
         break;
     }
@@ -126,8 +129,12 @@ private:
   /// Deep steps mean few barriers, but at least two must fit in shared memory.
   GpuTileAttr fit(const TileShape &shape) {
     constexpr int64_t kMostStages = 4;
-    for (int64_t depth = atom.isScaled() ? 256 : 128; depth >= 128;
-         depth /= 2) {
+    // A longer step would decode more than registers hold, or have more scales
+    // than a word.
+    for (int64_t depth = !atom.isScaled()   ? 128
+                         : shape.splits > 1 ? 512
+                                            : 256;
+         depth >= 128; depth /= 2) {
       int64_t stageBytes =
           shape.splits *
           (shape.rows * getRowBytes(op.getLhsOperandFormat(), depth) +
@@ -208,6 +215,8 @@ GpuPlanAttr bfp::planGpuMatmul(MatmulOp op, const Gpu &gpu) {
                 : ArrayRef(kAmdTiles);
   else if (lhsTerms * rhsTerms > 1)
     large = large.take_back(2);
+  else if (!op.getLhsOperandFormat().scale && op.getRhsOperandFormat().scale)
+    large = kWeightDecodingTiles;
 
   constexpr int64_t kTypicalRows = 1024;
   TilePlanner planner(op, gpu, atom);

@@ -100,18 +100,18 @@ public:
         {rhs.as(type), lhs[0].as(type), sums, word(0), word(0), word(0)});
   }
 
-  Val decodeScaledOctet(const Encoding &element, Val bytes,
-                        Val scaleCode) override {
-    if (element.isInteger() || element.bits == 6)
+  // FP6 is converted 32 at a time, which would take too many registers.
+  Val widenOctet(const Encoding &element, Val bytes, Type wide,
+                 Val scaleCode) override {
+    if (!isNarrowFloat(element) || element.bits == 6)
       return {};
-    Val words = bytes.as(b.i32), scale = (scaleCode << 23).as(b.f32);
+    Val words = bytes.as(b.i32), scale = scaleCode ? (scaleCode << 23).as(b.f32)
+                                                   : b.constant(b.f32, 1.0);
     int64_t pairsPerWord = 16 / element.bits;
     Vals pairs;
     for (int64_t i = 0; i < 4; ++i)
-      pairs.push_back(widenPair(element, b.getBF16Type(),
-                                words[i / pairsPerWord], i % pairsPerWord,
-                                scale)
-                          .as(b.i32));
+      pairs.push_back(widenPair(element, wide, words[i / pairsPerWord],
+                                i % pairsPerWord, scale));
     return concat(pairs);
   }
 
@@ -124,9 +124,14 @@ public:
     return {lane % 16, lane / 16 * 4, 4, 0};
   }
 
+  Val startSums() override { return b.constant(b.vector(b.f32, 4), 0.0); }
+
   // LLVM 22 would sink a scaled MFMA into the divergent branch that stores its
   // result, where inactive lanes would feed it stale registers.
-  void finishSums(Val sums) override { b.emitAssembly("", "a", nullptr, sums); }
+  Val finishSums(Val sums) override {
+    b.emitAssembly("", "v", nullptr, sums);
+    return sums;
+  }
 
   Val decode(const Encoding &encoding, Val codes) override {
     Val values =
@@ -183,7 +188,7 @@ private:
   /// exponent.
   Val widenPair(const Encoding &element, Type wide, Val codes, int64_t pair,
                 Val scale) {
-    return call(Twine("cvt.scalef32.pk.") + (wide.isF32() ? "f32." : "bf16.") +
+    return call("cvt.scalef32.pk." + getDenseEncoding(wide).name + "." +
                     getMnemonic(element),
                 b.vector(wide, 2), {codes, scale, getSelector(element, pair)});
   }

@@ -83,22 +83,28 @@ private:
     if (isReady(tile))
       return {bytes.as(b.i32)};
 
-    Val scaleCode;
+    const Encoding &narrow = *Encoding::lookup(atom.element);
+    Val scale;
     if (format.scale) {
       Val codes = loadOwnScales(tile, stage, firstRow)
                       .as(b.getIntegerType(format.scale->bits));
-      scaleCode =
+      Val code =
           (codes.isVector() ? codes[octet * kOctet / format.block] : codes)
               .to(b.i32);
+      Type type = getFloatType(b.getContext(), narrow);
       if (format.scale->isPowerOfTwo())
-        if (Val decoded =
-                device.decodeScaledOctet(*format.element, bytes, scaleCode))
-          return {decoded};
+        if (Val scaled = device.widenOctet(*format.element, bytes, type, code))
+          return {scaled.as(b.i32)};
+      scale = device.decode(*format.scale, code.broadcast(2))[0];
+      // The planner chooses f16 only where it holds every product.
+      if (Val elements = type == b.f16 ? device.widenOctet(*format.element,
+                                                           bytes, type, {})
+                                       : Val())
+        return {(elements * scale.to(type)).as(b.i32)};
     }
-    Val values = device.decodeBytes(*format.element, bytes);
-    if (scaleCode)
-      values = values * device.decode(*format.scale, scaleCode);
-    const Encoding &narrow = *Encoding::lookup(atom.element);
+    Val values = device.decodeOctet(*format.element, bytes);
+    if (scale)
+      values = values * scale;
     if (terms > 1)
       values = values * std::ldexp(1.0, kSplitBoost);
 

@@ -29,8 +29,7 @@ Val Device::narrowPairs(const Encoding &encoding, Val values) {
 
 Val Device::mapPairs(const Encoding &encoding, Val vector,
                      function_ref<Val(Val, Val)> convert) {
-  if (encoding.kind != Encoding::Kind::Float || encoding.bits > 8 ||
-      vector.getLanes() % 2 != 0)
+  if (!isNarrowFloat(encoding) || vector.getLanes() % 2 != 0)
     return {};
   Vals pairs;
   for (int64_t i = 0; i < vector.getLanes(); i += 2) {

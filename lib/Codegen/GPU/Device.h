@@ -76,23 +76,33 @@ public:
   /// four i32, of each of its rows.
   virtual Val multiplyOctets(const MatrixAtom &atom, ArrayRef<Val> lhs, Val rhs,
                              Val sums) = 0;
-  /// Eight codes in `words` times an E8M0 scale as bf16, if that is one step.
-  virtual Val decodeScaledOctet(const Encoding &element, Val words,
-                                Val scaleCode) {
-    return {};
-  }
+  /// The eight codes in `bytes` as floats of type `wide`, times a power of two
+  /// if its E8M0 code is given. Null if no instruction does that.
+  virtual Val widenOctet(const Encoding &element, Val bytes, Type wide,
+                         Val scaleCode) = 0;
   /// Narrows pairs of f32 that are known to fit, into the halves of i32 lanes.
   virtual Val narrowPairs(const Encoding &encoding, Val values);
   virtual std::unique_ptr<Multiplier>
   createScaledMultiplier(const MultiplierSetup &setup) = 0;
   virtual SumPlaces getSumPlaces(Val lane) = 0;
-  /// Called on each accumulator after its last multiply.
-  virtual void finishSums(Val sums) {}
+  /// A lane's four sums of one atom, all zero, in the form that atoms take.
+  virtual Val startSums() = 0;
+  /// From that form to a vector, after the last multiply.
+  virtual Val finishSums(Val sums) = 0;
+
+  /// The eight codes in `bytes`, as f32.
+  Val decodeOctet(const Encoding &element, Val bytes) {
+    Val values = widenOctet(element, bytes, b.f32, {});
+    return values ? values : decodeBytes(element, bytes);
+  }
 
   Val decode(const Encoding &encoding, Val codes) override;
   Val narrow(const Encoding &encoding, Val values) override;
 
 protected:
+  static bool isNarrowFloat(const Encoding &encoding) {
+    return encoding.kind == Encoding::Kind::Float && encoding.bits <= 8;
+  }
   /// Applies an instruction that takes two lanes at a time. Null unless
   /// `encoding` is a float of at most 8 bits and there are whole pairs.
   Val mapPairs(const Encoding &encoding, Val vector,

@@ -98,7 +98,7 @@ void DeviceKernel::store(const GlobalRows &rows, Val bytes, Val address,
 Val DeviceKernel::loadElements(const TensorView &view, Val row, Val column) {
   Val bytes = load(GlobalRows::getCodes(view), view.getCodeAddress(row, column),
                    column, kOctet);
-  return device.decodeBytes(view.getElement(), bytes);
+  return device.decodeOctet(view.getElement(), bytes);
 }
 
 Val DeviceKernel::loadScaleCodes(const TensorView &view, Val row, Val column) {

@@ -43,10 +43,11 @@ public:
                           device,
                           atom,
                           plan,
-                          {atom, op.getLhsOperandFormat(), tile.getRows(),
-                           tile.getWaveRows(), tile.getDepth()},
-                          {atom, op.getRhsOperandFormat(), tile.getColumns(),
-                           tile.getWaveColumns(), tile.getDepth()},
+                          {atom, op.getLhsOperandFormat(), /*isLhs=*/true,
+                           tile.getRows(), tile.getWaveRows(), tile.getDepth()},
+                          {atom, op.getRhsOperandFormat(), /*isLhs=*/false,
+                           tile.getColumns(), tile.getWaveColumns(),
+                           tile.getDepth()},
                           tile.getDepth(),
                           wave.lane};
     multiplier = atom.isScaled() ? device.createScaledMultiplier(setup)
@@ -55,8 +56,8 @@ public:
     staged.push_back(stage(setup.rhs, rhs, rhsRows));
     layOutStage();
 
-    Val shared = kernel.getSharedMemory();
-    Vals sums = emitMainLoop(shared);
+    shared = kernel.getSharedMemory();
+    Vals sums = emitMainLoop();
     Epilogue epilogue{b,
                       device,
                       op,
@@ -144,32 +145,32 @@ private:
 
   void emitCopies(Val step, Val stage) const {
     for (const StagedTensor &tensor : staged) {
-      tensor.codes.emitCopies(step, stage + tensor.codesStart);
+      tensor.codes.emitCopies(step, shared + tensor.codesStart, stage);
       if (tensor.scales)
-        tensor.scales->emitCopies(step, stage + tensor.scalesStart);
+        tensor.scales->emitCopies(step, shared + tensor.scalesStart, stage);
     }
     device.commitCopies();
   }
 
   StagedOperand locate(const StagedTensor &tensor, Val stage, Val row) const {
-    Val codes = stage + (tensor.codes.getRowOffset(wave.split, row) +
-                         tensor.codesStart);
-    if (!tensor.scales)
-      return {codes};
-    return {codes, stage + (tensor.scales->getRowOffset(wave.split, row) +
-                            tensor.scalesStart)};
+    StagedOperand operand{shared + (tensor.codes.getRowOffset(wave.split, row) +
+                                    tensor.codesStart),
+                          {},
+                          stage};
+    if (tensor.scales)
+      operand.scales = shared + (tensor.scales->getRowOffset(wave.split, row) +
+                                 tensor.scalesStart);
+    return operand;
   }
 
-  Vals emitMainLoop(Val shared) const {
+  Vals emitMainLoop() const {
     int64_t ahead = tile.getStages() - 1;
-    auto emitPrologue = [&](Val step) {
-      emitCopies(step, shared + step * stageBytes);
-    };
+    auto emitPrologue = [&](Val step) { emitCopies(step, step * stageBytes); };
     b.emitLoop(b.constant(b.i32, 0), ahead, 1, emitPrologue);
 
     int64_t atoms = tile.getWaveRows() / GpuFamily::kAtomRows *
                     tile.getWaveColumns() / device.family.atomColumns;
-    Vals carried(atoms, b.constant(b.vector(b.f32, 4), 0.0));
+    Vals carried(atoms, device.startSums());
     // The offsets of the stage to read, and of the one to fill.
     carried.append(
         {b.constant(b.i32, 0), b.constant(b.i32, ahead * stageBytes)});
@@ -179,17 +180,17 @@ private:
       Val toFill = values.pop_back_val(), toRead = values.pop_back_val();
       device.waitForCopies(ahead - 1, copiesPerStep);
       device.barrier();
-      emitCopies(step + ahead, shared + toFill);
-      StagedOperand left = locate(staged[0], shared + toRead, wave.row);
-      multiplier->emitStep(
-          left, locate(staged[1], shared + toRead, wave.column), values);
+      emitCopies(step + ahead, toFill);
+      StagedOperand left = locate(staged[0], toRead, wave.row);
+      multiplier->emitStep(left, locate(staged[1], toRead, wave.column),
+                           values);
       Val next = toRead + stageBytes;
       values.append({select(toRead == ahead * stageBytes, 0, next), toRead});
       return values;
     });
     carried.truncate(atoms);
-    for (Val sums : carried)
-      device.finishSums(sums);
+    for (Val &sums : carried)
+      sums = device.finishSums(sums);
     device.waitForCopies(0, 0);
     return carried;
   }
@@ -205,7 +206,7 @@ private:
   MatmulSizes sizes;
 
   TileRows lhsRows, rhsRows;
-  Val firstColumn;
+  Val firstColumn, shared;
   WavePlace wave;
   std::unique_ptr<Multiplier> multiplier;
   SmallVector<StagedTensor, 0> staged;

@@ -18,9 +18,9 @@ inline constexpr int64_t kSlotBytes = 16;
 
 /// The sizes of one operand's part of a stage.
 struct OperandTile {
-  OperandTile(const MatrixAtom &atom, OperandFormat format, int64_t rows,
-              int64_t waveRows, int64_t depth)
-      : format(format), rows(rows), waveRows(waveRows),
+  OperandTile(const MatrixAtom &atom, OperandFormat format, bool isLhs,
+              int64_t rows, int64_t waveRows, int64_t depth)
+      : format(format), isLhs(isLhs), rows(rows), waveRows(waveRows),
         slots(depth * atom.getStagedBits(*format.element) / 8 / kSlotBytes),
         slotPayload(depth * format.element->bits / 8 / slots),
         scaleBytes(format.scale ? depth / format.block * format.scale->bits / 8
@@ -32,14 +32,20 @@ struct OperandTile {
   }
 
   OperandFormat format;
+  bool isLhs;
   int64_t rows, waveRows;
   /// Of one row, in one wave's step along K.
   int64_t slots, slotPayload, scaleBytes;
 };
 
-/// Where a wave's first row of an operand lies in the current stage.
+/// Where a wave's first row of an operand lies in the first stage, and the
+/// offset of the current one. That is added last, so that all else stays out of
+/// the loop.
 struct StagedOperand {
-  Val codes, scales;
+  Val codes, scales, stage;
+
+  Val getCodes(Val offset) const { return codes + offset + stage; }
+  Val getScales(Val offset) const { return scales + offset + stage; }
 };
 
 struct MultiplierSetup {
@@ -67,12 +73,18 @@ public:
     return tile.getScaleWords();
   }
 
+  /// The row whose scales are stored in place of `row`'s. It stays within a
+  /// wave's.
+  virtual Val getScaleSourceRow(const OperandTile &tile, Val row) const {
+    return row;
+  }
+
   /// The exponent of the power of two by which the sums come out too large.
   virtual int getBoost() const { return 0; }
   /// Whether a sum that is not finite may be wrong, and must be computed again.
   virtual bool needsRepair() const = 0;
 
-  /// Adds one step to `sums`, which hold a vector of four for each atom, as
+  /// Adds one step to `sums`, which has those of each atom as
   /// [row][column].
   virtual void emitStep(StagedOperand lhsStage, StagedOperand rhsStage,
                         MutableArrayRef<Val> sums) = 0;

@@ -62,6 +62,9 @@ StagedPart StagedPart::forScales(DeviceKernel &kernel,
   part.segmentBytes = std::min(part.lanesPerRow * 4, tile.scaleBytes);
   part.rowCount = tile.rows;
   part.pieceBytes = part.laneBytes = 4;
+  part.getSourceRow = [&multiplier, tile](Val row) {
+    return multiplier.getScaleSourceRow(tile, row);
+  };
   part.locator = [](Val, Val lane) {
     return std::pair{lane * 4,
                      lane.getEmitter().constant(lane.getEmitter().i1, 1)};
@@ -86,7 +89,8 @@ StagedPart::Piece StagedPart::locate(Val pass) const {
   // pass's never carry, and the pass's becomes a constant offset.
   Val threadRow = thread / lanesPerRow,
       passRow = pass * (kernel->launch.threads / lanesPerRow);
-  Val ownRow = threadRow % rowCount, addedRow = passRow % rowCount;
+  Val ownRow = getSourceRow(threadRow % rowCount),
+      addedRow = passRow % rowCount;
   Val ownSegment = threadRow / rowCount;
   Val segment = ownSegment + passRow / rowCount;
   auto [within, hasSource] = locator(ownRow | addedRow, thread % lanesPerRow);
@@ -98,7 +102,7 @@ StagedPart::Piece StagedPart::locate(Val pass) const {
   return {ownOffset + addedRow * rowBytes, column, hasSource};
 }
 
-void StagedPart::emitAsyncCopies(Val step, Val target) const {
+void StagedPart::emitAsyncCopies(Val step, Val target, Val stage) const {
   Emitter &b = kernel->b;
   int64_t threads = kernel->launch.threads;
   Val start = step * getStepBytes();
@@ -118,14 +122,14 @@ void StagedPart::emitAsyncCopies(Val step, Val target) const {
     b.emitIf(takesPart, [&] {
       kernel->device.copyAsync(
           {base, start, piece.rowOffset + piece.column,
-           target + waveStart * laneBytes + first * laneBytes,
-           target + thread * laneBytes + first * laneBytes,
+           target + waveStart * laneBytes + stage + first * laneBytes,
+           target + thread * laneBytes + stage + first * laneBytes,
            static_cast<int>(pieceBytes), isValid});
     });
   }
 }
 
-void StagedPart::emitPlainCopies(Val step, Val target) const {
+void StagedPart::emitPlainCopies(Val step, Val target, Val stage) const {
   Emitter &b = kernel->b;
   int64_t threads = kernel->launch.threads;
   b.emitLoop(thread, countLanes(), threads, [&](Val index) {
@@ -136,12 +140,12 @@ void StagedPart::emitPlainCopies(Val step, Val target) const {
     Val address = base + (piece.rowOffset + column);
     Val bytes =
         kernel->loadPiecemeal(address, validBits, pieceBytes, source.bits);
-    b.store(bytes.as(b.i32), target + index * laneBytes, laneBytes);
+    b.store(bytes.as(b.i32), target + index * laneBytes + stage, laneBytes);
   });
 }
 
-void StagedPart::emitCopies(Val step, Val target) const {
+void StagedPart::emitCopies(Val step, Val target, Val stage) const {
   kernel->b.emitIf(
-      isAsync, [&] { emitAsyncCopies(step, target); },
-      [&] { emitPlainCopies(step, target); });
+      isAsync, [&] { emitAsyncCopies(step, target, stage); },
+      [&] { emitPlainCopies(step, target, stage); });
 }

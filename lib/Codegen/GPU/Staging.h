@@ -39,9 +39,9 @@ public:
   Val getRowOffset(Val split, Val row) const;
   /// The copies that every thread is sure to have in flight after `emitCopies`.
   int64_t countCopies() const;
-  /// Starts to copy step `step` (i32) to `target`. Past the last step, it
-  /// copies something harmless.
-  void emitCopies(Val step, Val target) const;
+  /// Starts to copy step `step` (i32) to `target + stage`. Past the last step,
+  /// it copies something harmless.
+  void emitCopies(Val step, Val target, Val stage) const;
 
 private:
   /// Where in its segment a lane's piece starts, and whether it has one.
@@ -58,13 +58,14 @@ private:
   int64_t countLanes() const { return segments * rowCount * lanesPerRow; }
   int64_t getStepBytes() const { return segments * segmentBytes; }
   Piece locate(Val pass) const;
-  void emitAsyncCopies(Val step, Val target) const;
-  void emitPlainCopies(Val step, Val target) const;
+  void emitAsyncCopies(Val step, Val target, Val stage) const;
+  void emitPlainCopies(Val step, Val target, Val stage) const;
 
   DeviceKernel *kernel;
   GlobalRows source;
   TileRows rows;
   Locator locator;
+  std::function<Val(Val row)> getSourceRow = [](Val row) { return row; };
   int64_t splits = 0, segments = 0, segmentBytes = 0, rowCount = 0,
           lanesPerRow = 0;
   /// What a lane copies, and how far apart lanes put it.

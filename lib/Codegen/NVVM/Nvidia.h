@@ -10,7 +10,7 @@ std::unique_ptr<Multiplier> createScaledMma(const MultiplierSetup &setup);
 
 /// NVVM passes several registers as scalars, and returns them as a struct.
 Type getFourRegisters(Type element);
-Vals getRegisters(Val vectorOrStruct);
+Vals getRegisters(Val registers);
 
 } // namespace mlir::bfp
 

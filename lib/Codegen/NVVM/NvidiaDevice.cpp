@@ -12,15 +12,12 @@ Type bfp::getFourRegisters(Type element) {
                                           SmallVector<Type>(4, element));
 }
 
-Vals bfp::getRegisters(Val vectorOrStruct) {
-  Emitter &b = vectorOrStruct.getEmitter();
-  Vals registers;
+Vals bfp::getRegisters(Val registers) {
+  Emitter &b = registers.getEmitter();
+  Vals values;
   for (int64_t i = 0; i < 4; ++i)
-    registers.push_back(
-        vectorOrStruct.isVector()
-            ? vectorOrStruct[i]
-            : Val(b, LLVM::ExtractValueOp::create(b, vectorOrStruct, i)));
-  return registers;
+    values.emplace_back(b, LLVM::ExtractValueOp::create(b, registers, i));
+  return values;
 }
 
 namespace {
@@ -89,18 +86,37 @@ public:
   Val multiplyOctets(const MatrixAtom &atom, ArrayRef<Val> lhs, Val rhs,
                      Val sums) override {
     bool isF16 = atom.element == "f16";
-    Vals totals = getRegisters(sums);
     for (int64_t first : {0, 2}) {
       Vals operands = {lhs[0][first],     lhs[1][first], lhs[0][first + 1],
                        lhs[1][first + 1], rhs[first],    rhs[first + 1]};
       for (Val &operand : operands)
         operand = isF16 ? operand.as(b.f16) : operand;
-      operands.append(totals);
-      totals = getRegisters(
-          call(Twine("mma.m16n8k16.row.col.") + (isF16 ? "f32.f32" : "bf16"),
-               getFourRegisters(b.f32), operands));
+      operands.append(getRegisters(sums));
+      sums = call(Twine("mma.m16n8k16.row.col.") + (isF16 ? "f32.f32" : "bf16"),
+                  sums.getType(), operands);
     }
-    return makeVector(totals);
+    return sums;
+  }
+
+  // Carried as a vector, sums would be paired in 64-bit registers and moved
+  // about.
+  Val startSums() override {
+    return {b, LLVM::ZeroOp::create(b, getFourRegisters(b.f32))};
+  }
+  Val finishSums(Val sums) override { return makeVector(getRegisters(sums)); }
+
+  // 9.7.9.21: FP4 pairs share a byte, the others take one each, and the first
+  // operand of a narrowing conversion goes to the high half.
+  Val widenOctet(const Encoding &element, Val bytes, Type wide,
+                 Val scaleCode) override {
+    if (!isNarrowFloat(element) || scaleCode || wide.isBF16())
+      return {};
+    Val words = (element.bits == 6 ? unpack(bytes, 6) : bytes).as(b.i32);
+    Vals pairs;
+    for (int64_t bit = 0; bit < words.getLanes() * 32;
+         bit += 2 * getPairShift(element))
+      pairs.push_back(widenPair(element, words[bit / 32] >> bit % 32));
+    return concat(pairs).to(wide);
   }
 
   Val narrowPairs(const Encoding &encoding, Val values) override {
@@ -123,12 +139,9 @@ public:
     return {lane / 4, lane % 4 * 2, 2, 8};
   }
 
-  // 9.7.9.21: FP4 pairs share a byte, the others take one each, and the first
-  // operand of a conversion goes to the high half.
   Val decode(const Encoding &encoding, Val codes) override {
     Val values = mapPairs(encoding, codes, [&](Val low, Val high) {
-      Val pair = (low | (high << getPairShift(encoding))).to(b.i16);
-      return call(encoding.name + "x2.to.f16x2.rn", b.vector(b.f16, 2), pair)
+      return widenPair(encoding, low | (high << getPairShift(encoding)))
           .to(b.f32);
     });
     return values ? values : Device::decode(encoding, codes);
@@ -149,6 +162,10 @@ public:
 private:
   static int getPairShift(const Encoding &encoding) {
     return encoding.bits == 4 ? 4 : 8;
+  }
+  Val widenPair(const Encoding &encoding, Val bits) {
+    return call(encoding.name + "x2.to.f16x2.rn", b.vector(b.f16, 2),
+                (encoding.bits == 4 ? bits & 0xFF : bits).to(b.i16));
   }
   Val word(int64_t number) { return b.constant(b.i32, number); }
   Val call(const Twine &name, Type result, ArrayRef<Val> arguments) {

@@ -1,9 +1,8 @@
 // Warp-level block-scaled MMA (PTX ISA 9.1, 9.7.14.3 and 9.7.14.5).
 //
 // Every kind takes two slots of each row. Scales come four to a word, and a
-// byte selector steps through them. Each of a quad's threads holds the word of
-// another row, and a thread selector picks among those, so one load serves 32
-// rows.
+// byte selector steps through them. Their rows are stored so that the words
+// that one lane needs are neighbors, and one load gets four.
 
 #include "Codegen/GPU/Multiplier.h"
 #include "Codegen/NVVM/Nvidia.h"
@@ -14,7 +13,7 @@ using namespace mlir::bfp;
 
 namespace {
 
-constexpr int64_t kRowsPerScaleLoad = 32, kRowsPerFragmentLoad = 16;
+constexpr int64_t kRowsPerFragmentLoad = 16;
 
 /// A scale word, and which byte of which thread's word an atom starts at.
 struct ScaleOperand {
@@ -31,6 +30,12 @@ public:
   }
   int64_t getScaleWordsTogether(const OperandTile &) const override {
     return 1;
+  }
+  Val getScaleSourceRow(const OperandTile &tile, Val row) const override {
+    int64_t together = countRowsPerWord(tile), words = tile.waveRows / together;
+    Val place = row % tile.waveRows, start = row - place;
+    start = start + place % words * together;
+    return start + place / words;
   }
   bool needsRepair() const override { return hasSignedScales(); }
 
@@ -50,31 +55,52 @@ public:
         lhsWords = loadScaleWords(lhs, lhsStage, block / 4);
         rhsWords = loadScaleWords(rhs, rhsStage, block / 4);
       }
-      Vals rows = loadFragments(lhs, lhsStage.codes +
-                                         (lhsOffset ^ (step * 2 * kSlotBytes)));
+      Vals rows = loadFragments(
+          lhs, lhsStage.getCodes(lhsOffset ^ (step * 2 * kSlotBytes)));
       Vals columns = loadFragments(
-          rhs, rhsStage.codes + (rhsOffset ^ (step * 2 * kSlotBytes)));
+          rhs, rhsStage.getCodes(rhsOffset ^ (step * 2 * kSlotBytes)));
       Val *sum = sums.begin();
       for (int64_t i = 0; i < lhs.waveRows / 16; ++i)
         for (int64_t j = 0; j < rhs.waveRows / 8; ++j, ++sum)
           *sum = emitAtom(ArrayRef(rows).slice(4 * i, 4),
                           ArrayRef(columns).slice(2 * j, 2), *sum,
-                          {lhsWords[i / 2], block % 4, i % 2},
-                          {rhsWords[j / 4], block % 4, j % 4});
+                          selectScale(lhs, lhsWords, i, block),
+                          selectScale(rhs, rhsWords, j, block));
     }
   }
 
 private:
   bool hasSignedScales() const { return !lhs.format.scale->isPowerOfTwo(); }
 
+  static int64_t getAtomRows(const OperandTile &tile) {
+    return tile.isLhs ? 16 : 8;
+  }
+
+  /// The rows whose scales a wave holds in one register. With thread selectors
+  /// that is 32, but each selector that differs costs an instruction too, so
+  /// they pay only where each word needs work.
+  int64_t countRowsPerWord(const OperandTile &tile) const {
+    return hasSignedScales() ? std::min<int64_t>(32, tile.waveRows)
+                             : getAtomRows(tile);
+  }
+
+  ScaleOperand selectScale(const OperandTile &tile, ArrayRef<Val> words,
+                           int64_t index, int64_t block) const {
+    int64_t atoms = countRowsPerWord(tile) / getAtomRows(tile);
+    return {words[index / atoms], block % 4, index % atoms};
+  }
+
   Vals loadScaleWords(const OperandTile &tile, StagedOperand stage,
                       int64_t word) const {
+    int64_t together = countRowsPerWord(tile), count = tile.waveRows / together;
     Val row = lane % 4 * 8;
-    row = (row | (lane / 4)) % tile.waveRows;
-    Val address = stage.scales + row * 4;
+    row = (row | (lane / 4)) % together;
+    Val address = stage.getScales(row * (count * 4)) + word * tile.rows * 4;
+    Val loaded = b.load(address, b.vector(b.i32, count),
+                        std::min(count * 4, kSlotBytes));
     Vals words;
-    for (int64_t first = 0; first < tile.waveRows; first += kRowsPerScaleLoad) {
-      Val codes = b.load(address + (word * tile.rows + first) * 4, b.i32, 4);
+    for (int64_t i = 0; i < count; ++i) {
+      Val codes = loaded[i];
       if (hasSignedScales()) {
         // The instruction's scales have no sign. A negative one becomes NaN,
         // which has the result repaired.
@@ -131,7 +157,7 @@ private:
                       : ScaleVecSize::X4,
         hasSignedScales() ? BlockScaleFormat::UE4M3 : BlockScaleFormat::UE8M0,
         kind);
-    return makeVector(getRegisters({b, mma}));
+    return {b, mma};
   }
 };
 

@@ -1,4 +1,5 @@
 #include "Dialect/Verification.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::bfp;
@@ -106,6 +107,10 @@ static LogicalResult verifyLhsQuantization(MatmulOp op) {
     return op.emitOpError() << "quantize_lhs needs a dense lhs, but it is "
                             << op.getLhs().getType();
   Format format = op.getLhsFormatAttr().getValue();
+  if (failed(BlockTensorType::verify([&] { return op.emitOpError(); },
+                                     getLogicalShape(op.getLhs().getType()),
+                                     format, 0, {})))
+    return failure();
   if (op.getLhsTensorScale() && failed(verifyHasTensorScale(op, format)))
     return failure();
   return verifyRule(op, format, op.getLhsRule());
@@ -143,7 +148,7 @@ LogicalResult MatmulOp::verifyRegions() {
   auto yield = body.empty() ? nullptr : dyn_cast<YieldOp>(body.back());
   if (!yield || !yield.getValue().getType().isF32())
     return emitOpError("epilogue must end by yielding an f32");
-  for (Operation &op : body.without_terminator())
+  for (Operation &op : body.without_terminator()) {
     if (!(op.hasTrait<OpTrait::ConstantLike>() ||
           OpTrait::hasElementwiseMappableTraits(&op)) ||
         !llvm::all_of(op.getResultTypes(),
@@ -151,6 +156,38 @@ LogicalResult MatmulOp::verifyRegions() {
       return op.emitOpError(
           "is in an epilogue, which may hold only constants and "
           "elementwise ops on scalars");
+    if (!isPure(&op))
+      return op.emitOpError("may trap, but an epilogue also runs on padding");
+  }
+  return success();
+}
+
+/// The types of the values that stand for one of `type`.
+static SmallVector<Type> getSplitTypes(Type type) {
+  auto blocked = dyn_cast<BlockTensorType>(type);
+  if (!blocked)
+    return {type};
+  auto types = llvm::to_vector_of<Type>(blocked.getPartTypes());
+  types.append(blocked.getNumDynamicDims(), IndexType::get(type.getContext()));
+  return types;
+}
+
+/// A tensor may have become a buffer, and a size may have become known.
+static bool canStandFor(Type found, Type wanted) {
+  return getElementTypeOrSelf(found) == getElementTypeOrSelf(wanted) &&
+         isa<RankedTensorType, MemRefType>(found) == isa<ShapedType>(wanted) &&
+         succeeded(verifyCompatibleShape(found, wanted));
+}
+
+static LogicalResult verifyStorage(KernelOp op, StringRef name, TypeRange found,
+                                   TypeRange wanted) {
+  if (found.size() != wanted.size())
+    return op.emitOpError() << "has " << found.size() << " " << name
+                            << ", but its region stands for " << wanted.size();
+  for (auto [got, want] : llvm::zip(found, wanted))
+    if (!canStandFor(got, want))
+      return op.emitOpError() << "has " << got << " among its " << name
+                              << ", where its region needs " << want;
   return success();
 }
 
@@ -160,14 +197,23 @@ LogicalResult KernelOp::verifyRegions() {
                                                 : nullptr;
   if (!yield || yield.getValue().getDefiningOp() != &body.front())
     return emitOpError("region must hold one op and yield its result");
-  size_t expected = 0;
+  Operation *payload = getPayload();
+  if (!isa<QuantizeOp, TensorScaleOp, DequantizeOp, PackOp, MatmulOp>(payload))
+    return emitOpError() << "holds '" << payload->getName()
+                         << "', for which there is no kernel";
+  if (!llvm::equal(body.getArguments(), payload->getOperands()))
+    return emitOpError(
+        "region's arguments must be its op's operands, in order");
+
+  SmallVector<Type> inputs, outputs = getSplitTypes(yield.getValue().getType());
   for (Type type : body.getArgumentTypes())
-    expected += countSplitValues(type);
-  if (getInputs().size() != expected)
-    return emitOpError() << "has " << getInputs().size()
-                         << " inputs, but its region's arguments stand for "
-                         << expected;
-  return success();
+    inputs.append(getSplitTypes(type));
+  if (isa<BlockTensorType>(yield.getValue().getType()))
+    outputs.truncate(2);
+  return failure(
+      failed(verifyStorage(*this, "inputs", getInputs().getTypes(), inputs)) ||
+      failed(
+          verifyStorage(*this, "outputs", getOutputs().getTypes(), outputs)));
 }
 
 void KernelOp::getEffects(

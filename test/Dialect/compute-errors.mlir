@@ -176,6 +176,19 @@ func.func @matmul_c6_op(%a: tensor<4x4xf32>, %b: tensor<4x4xf32>) {
 
 // -----
 
+func.func @matmul_c6_trap(%a: tensor<4x4xf32>) {
+  %0 = bfp.matmul %a, %a : tensor<4x4xf32>, tensor<4x4xf32> -> tensor<4x4xf32> epilogue {
+  ^bb0(%sum: f32):
+    %1 = arith.fptosi %sum : f32 to i32
+    // expected-error @+1 {{may trap, but an epilogue also runs on padding}}
+    %2 = arith.divsi %1, %1 : i32
+    bfp.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
 func.func @matmul_c7_layout(%a: tensor<4x4xf32>, %b: tensor<4x4xf32>) {
   // expected-error @+1 {{but must be canonical}}
   %0 = bfp.matmul %a, %b

@@ -44,7 +44,8 @@ def Bfp_MatmulOp : Bfp_Op<"matmul", [
     - (C5) Each size of an epilogue operand, counted from the last, is the
       result's or a static 1.
     - (C6) The epilogue takes one f32 for the sum and one for each operand, yields
-      an f32, and holds only constants and elementwise ops on scalars.
+      an f32, and holds only constants and elementwise ops on scalars that cannot
+      trap, as an integer division by a variable can.
     - (C7) A block-scaled result is canonical.
   }];
   let arguments = (ins
@@ -103,8 +104,10 @@ def Bfp_KernelOp : Bfp_Op<"kernel", [
     result, or its codes and scales.
 
     Constraints:
-    - (C1) The region holds one op, and yields its result.
-    - (C2) `ins` has as many values as the region's arguments stand for.
+    - (C1) The region holds one quantize, tensor_scale, dequantize, pack or matmul,
+      on the region's arguments in order, and yields its result.
+    - (C2) `ins` are the values that the region's arguments stand for.
+    - (C3) `outs` have the types of the result, or of its codes and scales.
   }];
   let arguments = (ins Variadic<AnyType>:$inputs, Variadic<AnyShaped>:$outputs);
   let results = (outs Variadic<AnyRankedTensor>:$results);

@@ -1,5 +1,6 @@
 #include "bfp/Conversion/Passes.h"
 #include "bfp/Dialect/Bfp.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/IR/DstBufferizableOpInterfaceImpl.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
@@ -95,9 +96,56 @@ void protectArguments(func::FuncOp function) {
                           BoolAttr::get(function.getContext(), false));
 }
 
+/// MLIR 22 crashes when it lowers an expansion of one axis into several dynamic
+/// ones, so this spells out the strides of the view.
+void replaceByView(RewriterBase &rewriter, memref::ExpandShapeOp op) {
+  Location loc = op.getLoc();
+  rewriter.setInsertionPoint(op);
+  auto source =
+      memref::ExtractStridedMetadataOp::create(rewriter, loc, op.getSrc());
+  auto [knownStrides, knownOffset] = op.getResultType().getStridesAndOffset();
+  auto prefer = [&](int64_t known, Value computed) -> OpFoldResult {
+    if (ShapedType::isDynamic(known))
+      return computed;
+    return rewriter.getIndexAttr(known);
+  };
+
+  SmallVector<OpFoldResult> sizes = op.getMixedOutputShape(),
+                            strides(sizes.size());
+  for (auto [axis, group] : llvm::enumerate(op.getReassociationIndices())) {
+    Value stride = source.getStrides()[axis];
+    for (int64_t member : llvm::reverse(group)) {
+      strides[member] = prefer(knownStrides[member], stride);
+      Value size =
+          getValueOrCreateConstantIndexOp(rewriter, loc, sizes[member]);
+      stride = arith::MulIOp::create(rewriter, loc, stride, size);
+    }
+  }
+  rewriter.replaceOpWithNewOp<memref::ReinterpretCastOp>(
+      op, op.getResultType(), op.getSrc(),
+      prefer(knownOffset, source.getOffset()), sizes, strides);
+}
+
+/// A splat is small only until LLVM writes it out.
+WalkResult verifyFitsObjectFile(arith::ConstantOp constant) {
+  auto type = dyn_cast<RankedTensorType>(constant.getType());
+  if (!type || !type.getElementType().isIntOrFloat())
+    return WalkResult::advance();
+  double bytes = llvm::divideCeil(type.getElementTypeBitWidth(), 8);
+  for (int64_t size : type.getShape())
+    bytes *= size;
+  if (bytes < 0x1p31)
+    return WalkResult::advance();
+  return constant.emitError()
+         << "constant of " << type
+         << " is past the limit of 2^31 bytes; pass it as an argument";
+}
+
 struct Bufferize final : bfp::impl::BufferizePassBase<Bufferize> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    if (module.walk(verifyFitsObjectFile).wasInterrupted())
+      return signalPassFailure();
     for (func::FuncOp function : module.getOps<func::FuncOp>())
       if (function.isPublic())
         protectArguments(function);
@@ -116,7 +164,11 @@ struct Bufferize final : bfp::impl::BufferizePassBase<Bufferize> {
     BufferizationState state;
     if (failed(eliminateEmpty(rewriter, options)) ||
         failed(runOneShotModuleBufferize(module, options, state)))
-      signalPassFailure();
+      return signalPassFailure();
+    module.walk([&](memref::ExpandShapeOp op) {
+      if (op.getResultType().getNumDynamicDims() > 1)
+        replaceByView(rewriter, op);
+    });
   }
 
   /// Lets results be computed in their destinations.

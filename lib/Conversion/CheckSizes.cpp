@@ -104,19 +104,40 @@ struct Checker {
             llvm::formatv("the slice splits a block of {0}", block));
   }
 
+  /// Requires that `sizes` can be those of a tensor of `count` elements.
+  void requireCount(ArrayRef<Val> sizes, Val count) const {
+    requireNatural(unwrap(sizes));
+    // The product of integers could wrap around to the right count.
+    Val estimate = b.constant(b.f64, 1.0);
+    for (Val size : sizes)
+      estimate =
+          estimate *
+          Val(b, arith::SIToFPOp::create(b, b.f64, Value(size.to(b.i64))));
+    Val fits = estimate < 0x1p62;
+    require(fits & (multiplySizes(b, sizes) == count),
+            "the number of elements changes");
+  }
+
+  void check(tensor::ExpandShapeOp expand) const {
+    if (expand.getSrcType().hasStaticShape() &&
+        expand.getResultType().hasStaticShape())
+      return;
+    Vals from = emitSizes(b, expand.getSrc());
+    Vals to =
+        getSizes(b, expand.getStaticOutputShape(), expand.getOutputShape());
+    for (auto [size, group] : llvm::zip(from, expand.getReassociationIndices()))
+      requireCount(ArrayRef(to).slice(group.front(), group.size()), size);
+  }
+
   void check(ReshapeOp reshape) const {
-    requireNatural(reshape.getDynamicSizes());
     Vals from = emitSizes(b, reshape.getSource());
     Vals to =
         getSizes(b, reshape.getType().getShape(), reshape.getDynamicSizes());
+    requireCount(to, multiplySizes(b, from));
     int64_t fromAxis = reshape.getSource().getType().getAxis(),
             toAxis = reshape.getType().getAxis();
-    auto haveSameProduct = [&](int64_t fromFirst, int64_t toFirst) {
-      Val before = multiplySizes(b, ArrayRef(from).drop_front(fromFirst));
-      return before == multiplySizes(b, ArrayRef(to).drop_front(toFirst));
-    };
-    require(haveSameProduct(0, 0), "the number of elements changes");
-    require(haveSameProduct(fromAxis + 1, toAxis + 1),
+    Val distance = multiplySizes(b, ArrayRef(from).drop_front(fromAxis + 1));
+    require(distance == multiplySizes(b, ArrayRef(to).drop_front(toAxis + 1)),
             "the distance between a block's elements changes");
     int64_t block = reshape.getType().getFormat().getBlockSize();
     Val areWhole = (from[fromAxis] | to[toAxis]) % block == 0;
@@ -143,7 +164,8 @@ struct CheckSizes final : bfp::impl::CheckSizesPassBase<CheckSizes> {
       Emitter b(op->getLoc(), OpBuilder(op));
       Checker checker{b, op};
       TypeSwitch<Operation *>(op)
-          .Case<MatmulOp, QuantizeOp, FromPartsOp, SliceOp, ReshapeOp>(
+          .Case<MatmulOp, QuantizeOp, FromPartsOp, SliceOp, ReshapeOp,
+                tensor::ExpandShapeOp>(
               [&](auto typed) { checker.check(typed); })
           .Case<linalg::LinalgOp, tensor::CastOp, tensor::ExtractSliceOp,
                 tensor::InsertSliceOp>([&](auto) { checker.checkUpstream(); });

@@ -66,6 +66,29 @@ followBlockAxis(Operation *op, BlockTensorType from, ArrayRef<int64_t> shape) {
       .Default([&](Operation *) { return from.getAxis(); });
 }
 
+using Shape = SmallVector<int64_t>;
+
+/// The shapes through which `op` takes a tensor. A reshape checks only the
+/// product of its sizes, so a cast, which checks each, takes one step an axis.
+static SmallVector<Shape> getShapes(Operation *op, ArrayRef<int64_t> from,
+                                    ArrayRef<int64_t> to) {
+  if (!isa<tensor::CastOp>(op))
+    return {Shape(to)};
+  SmallVector<Shape> shapes;
+  Shape shape(from);
+  for (auto [size, cast] : llvm::zip(shape, to))
+    if (std::exchange(size, cast) != cast)
+      shapes.push_back(shape);
+  return shapes;
+}
+
+static bool fitsBlockTensor(ArrayRef<int64_t> shape) {
+  double count = 1;
+  for (int64_t size : shape)
+    count *= std::max<int64_t>(size, 1);
+  return count <= BlockTensorType::kMaxElements;
+}
+
 std::optional<DequantizeChain> DequantizeChain::trace(Value dense) {
   SmallVector<Operation *> ops;
   while (
@@ -90,9 +113,14 @@ std::optional<DequantizeChain> DequantizeChain::trace(Value dense) {
     std::optional<int64_t> axis = followBlockAxis(op, type, result.getShape());
     if (!axis)
       return std::nullopt;
-    type = BlockTensorType::get(op->getContext(), result.getShape(),
-                                type.getFormat(), *axis, {});
-    chain.steps.push_back({op, type});
+    for (const Shape &shape :
+         getShapes(op, type.getShape(), result.getShape())) {
+      if (!fitsBlockTensor(shape))
+        return std::nullopt;
+      type = BlockTensorType::get(op->getContext(), shape, type.getFormat(),
+                                  *axis, {});
+      chain.steps.push_back({op, type});
+    }
   }
   return chain;
 }

@@ -166,6 +166,16 @@ func.func @cast(%x: !m, %q: !bfp.tensor<?x64, mxfp4>) -> !m {
   return %r : !m
 }
 
+// CHECK-LABEL: @keeps_cast_past_the_size_limit(
+// CHECK-NEXT: bfp.dequantize
+func.func @keeps_cast_past_the_size_limit(%q: !bfp.tensor<?x?, mxfp4>) -> tensor<?x?xf32> {
+  %d = bfp.dequantize %q : !bfp.tensor<?x?, mxfp4> to tensor<?x?xf32>
+  %w = tensor.cast %d : tensor<?x?xf32> to tensor<33554432x33554432xf32>
+  %r = bfp.matmul %w, %w
+      : tensor<33554432x33554432xf32>, tensor<33554432x33554432xf32> -> tensor<?x?xf32>
+  return %r : tensor<?x?xf32>
+}
+
 // CHECK-LABEL: @keeps_dequantize_that_is_requantized(
 // CHECK-NEXT: bfp.dequantize
 func.func @keeps_dequantize_that_is_requantized(%x: !m, %q: !q) -> !m {
@@ -236,10 +246,11 @@ func.func @packs_constant_resource(%x: tensor<1x4xf32>) -> tensor<1x1xf32> {
   return %r : tensor<1x1xf32>
 }
 
-// CHECK-LABEL: @leaves_elided_resource_as_it_is(
+// CHECK-LABEL: @packs_elided_resource_at_run_time(
 // CHECK-NEXT: bfp.constant
+// CHECK-NEXT: bfp.pack
 // CHECK-NEXT: bfp.matmul
-func.func @leaves_elided_resource_as_it_is(%x: tensor<1x4xf32>) -> tensor<1x1xf32> {
+func.func @packs_elided_resource_at_run_time(%x: tensor<1x4xf32>) -> tensor<1x1xf32> {
   %q = bfp.constant [dense_resource<__elided__> : tensor<1x2xi8>, dense<127> : tensor<1x1xi8>]
       : !bfp.tensor<1x4, mxfp4>
   %r = bfp.matmul %x, %q transpose_b : tensor<1x4xf32>, !bfp.tensor<1x4, mxfp4> -> tensor<1x1xf32>

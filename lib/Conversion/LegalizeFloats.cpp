@@ -3,7 +3,9 @@
 #include "bfp/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Dialect/Vector/Utils/VectorUtils.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
@@ -44,28 +46,38 @@ struct CompareAndSelect final : OpRewritePattern<Op> {
   }
 };
 
-struct UnrollExtremumReduction final : OpRewritePattern<vector::ReductionOp> {
-  using Base::Base;
+struct UnrollExtremumReduction final
+    : vector::MaskableOpRewritePattern<vector::ReductionOp> {
+  using MaskableOpRewritePattern::MaskableOpRewritePattern;
 
-  LogicalResult matchAndRewrite(vector::ReductionOp op,
-                                PatternRewriter &rewriter) const override {
+  FailureOr<Value>
+  matchAndRewriteMaskableOp(vector::ReductionOp op,
+                            vector::MaskingOpInterface masking,
+                            PatternRewriter &rewriter) const override {
     using enum vector::CombiningKind;
     VectorType type = op.getSourceVectorType();
-    if (!llvm::is_contained({MAXIMUMF, MINIMUMF, MAXNUMF, MINNUMF},
-                            op.getKind()) ||
-        type.getRank() != 1 || op.isMasked())
-      return rewriter.notifyMatchFailure(
-          op, "not a plain float minimum or maximum");
+    vector::CombiningKind kind = op.getKind();
+    if (!llvm::is_contained({MAXIMUMF, MINIMUMF, MAXNUMF, MINNUMF}, kind) ||
+        type.getRank() != 1)
+      return rewriter.notifyMatchFailure(op, "not a float minimum or maximum");
+
+    Emitter b(op.getLoc(), rewriter);
+    Val items = b.wrap(Value(op.getVector()));
+    if (masking) {
+      double neutral = kind == MAXIMUMF   ? -INFINITY
+                       : kind == MINIMUMF ? INFINITY
+                                          : NAN;
+      items =
+          select(b.wrap(masking.getMask()), items, b.constant(type, neutral));
+    }
     Value result = op.getAcc();
     for (int64_t lane = 0; lane < type.getNumElements(); ++lane) {
-      Value item = vector::ExtractOp::create(rewriter, op.getLoc(),
-                                             op.getVector(), lane);
-      result = result ? vector::makeArithReduction(rewriter, op.getLoc(),
-                                                   op.getKind(), result, item)
+      Value item = vector::ExtractOp::create(b, Value(items), lane);
+      result = result ? vector::makeArithReduction(b, op.getLoc(), kind, result,
+                                                   item)
                       : item;
     }
-    rewriter.replaceOp(op, result);
-    return success();
+    return result;
   }
 };
 
@@ -80,6 +92,7 @@ struct LegalizeFloats final
     RewritePatternSet patterns(&getContext());
     arith::populateExpandBFloat16Patterns(patterns);
     arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+    math::populateExpansionPatterns(patterns, {"clampf", "fpowi"});
     if (machine->has(Avx10v2))
       patterns.add<CompareAndSelect<arith::MaximumFOp, true, true>,
                    CompareAndSelect<arith::MinimumFOp, false, true>,

@@ -1,3 +1,4 @@
+#include "Conversion/Planned.h"
 #include "Conversion/Rearrange.h"
 #include "bfp/Conversion/Passes.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -6,6 +7,7 @@
 #include "mlir/Dialect/Func/Transforms/FuncConversions.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/SCF/Transforms/Patterns.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Transforms/DialectConversion.h"
@@ -197,32 +199,53 @@ void addSplitPatterns(const TypeConverter &converter,
   patterns.add<SplitOp<Ops>...>(converter, patterns.getContext());
 }
 
-/// Whether `op` is in the form that --bfp-plan-kernels leaves.
-bool isPlanned(Operation *op) {
-  auto isPacked = [](Type type) {
-    auto blocked = dyn_cast<BlockTensorType>(type);
-    return blocked && !blocked.getLayout().isCanonical();
+/// Asks a destination for its size, instead of the result that fills it.
+void measureDestination(tensor::DimOp dim) {
+  while (auto producer =
+             dim.getSource().getDefiningOp<DestinationStyleOpInterface>())
+    dim.getSourceMutable().assign(
+        producer.getTiedOpOperand(cast<OpResult>(dim.getSource()))->get());
+}
+
+/// Stops a loop from updating values that only feed their own next iteration,
+/// which canonicalization keeps. A function that wants only a loop's sizes and
+/// checks would otherwise compute its parts too.
+void freezeUnneededValues(scf::ForOp loop) {
+  SmallVector<Value> pending;
+  auto needOperands = [&](Operation *op) {
+    op->walk([&](Operation *inner) {
+      llvm::append_range(pending, inner->getOperands());
+    });
   };
-  if (auto matmul = dyn_cast<MatmulOp>(op))
-    return matmul.getPlan().has_value();
-  if (auto quantize = dyn_cast<QuantizeOp>(op))
-    return quantize.getTensorScale() ||
-           !quantize.getType().getFormat().hasTensorScale;
-  if (isa<DequantizeOp>(op) ||
-      (isa<PackOp>(op) && isPacked(op->getResult(0).getType())))
-    return !isPacked(op->getOperand(0).getType());
-  return true;
+  for (Operation &op : loop.getBody()->without_terminator())
+    if (!isMemoryEffectFree(&op))
+      needOperands(&op);
+  for (auto [result, carried] :
+       llvm::zip(loop.getResults(), loop.getRegionIterArgs()))
+    if (!result.use_empty())
+      pending.push_back(carried);
+
+  DenseSet<Value> needed;
+  while (!pending.empty()) {
+    Value value = pending.pop_back_val();
+    if (value.getParentBlock() != loop.getBody() ||
+        !needed.insert(value).second)
+      continue;
+    if (Operation *producer = value.getDefiningOp())
+      needOperands(producer);
+    else if (value != loop.getInductionVar())
+      pending.push_back(
+          loop.getTiedLoopYieldedValue(cast<BlockArgument>(value))->get());
+  }
+  for (BlockArgument carried : loop.getRegionIterArgs())
+    if (!needed.contains(carried))
+      loop.getTiedLoopYieldedValue(carried)->set(carried);
 }
 
 struct SplitParts final : bfp::impl::SplitPartsPassBase<SplitParts> {
   void runOnOperation() override {
-    WalkResult unplanned =
-        getOperation()->walk([](Operation *op) -> WalkResult {
-          return isPlanned(op)
-                     ? success()
-                     : op->emitOpError("needs --bfp-plan-kernels first");
-        });
-    if (unplanned.wasInterrupted())
+    auto verify = [](Operation *op) -> WalkResult { return verifyPlanned(op); };
+    if (getOperation()->walk(verify).wasInterrupted())
       return signalPassFailure();
 
     TypeConverter converter;
@@ -258,7 +281,9 @@ struct SplitParts final : bfp::impl::SplitPartsPassBase<SplitParts> {
                                                        target);
     if (failed(applyPartialConversion(getOperation(), target,
                                       std::move(patterns))))
-      signalPassFailure();
+      return signalPassFailure();
+    getOperation()->walk(measureDestination);
+    getOperation()->walk(freezeUnneededValues);
   }
 };
 

@@ -50,3 +50,15 @@ func.func @transpose_gathers_codes(%q: !q) -> !bfp.tensor<64x?, mxfp4, axis = 0>
   %r = bfp.transpose %q [1, 0] : !q to !bfp.tensor<64x?, mxfp4, axis = 0>
   return %r : !bfp.tensor<64x?, mxfp4, axis = 0>
 }
+
+// CHECK-LABEL: @loop_that_is_only_measured(
+// CHECK-NOT: bfp.kernel
+func.func @loop_that_is_only_measured(%start: index, %end: index, %a: !q) -> index {
+  %last = scf.for %i = %start to %end step %start iter_args(%q = %a) -> !q {
+    %x = bfp.dequantize %q : !q to tensor<?x64xf32>
+    %next = bfp.quantize %x : tensor<?x64xf32> to !q
+    scf.yield %next : !q
+  }
+  %r = bfp.dim %last axis 1 : !q
+  return %r : index
+}

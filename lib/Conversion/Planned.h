@@ -1,0 +1,41 @@
+// The form in which --bfp-plan-kernels leaves ops, and on which the passes
+// after it rely.
+
+#ifndef BFP_LIB_CONVERSION_PLANNED_H
+#define BFP_LIB_CONVERSION_PLANNED_H
+
+#include "bfp/Dialect/Bfp.h"
+
+namespace mlir::bfp {
+
+inline bool isPlanned(Operation *op) {
+  auto isPacked = [](Value value) {
+    auto blocked = dyn_cast<BlockTensorType>(value.getType());
+    return blocked && !blocked.getLayout().isCanonical();
+  };
+  if (auto matmul = dyn_cast<MatmulOp>(op)) {
+    FormatAttr format = matmul.getLhsFormatAttr();
+    return matmul.getPlan() && !isPacked(matmul.getLhs()) &&
+           !isa<BlockTensorType>(matmul.getType()) &&
+           (!format || !format.getValue().hasTensorScale ||
+            matmul.getLhsTensorScale());
+  }
+  if (auto quantize = dyn_cast<QuantizeOp>(op))
+    return quantize.getTensorScale() ||
+           !quantize.getType().getFormat().hasTensorScale;
+  if (auto pack = dyn_cast<PackOp>(op)) {
+    // Unpacking needs no kernel.
+    if (!isPacked(pack.getResult()))
+      return !isa<KernelOp>(op->getParentOp());
+  }
+  return !isa<DequantizeOp, PackOp>(op) || !isPacked(op->getOperand(0));
+}
+
+inline LogicalResult verifyPlanned(Operation *op) {
+  return isPlanned(op) ? success()
+                       : op->emitOpError("needs --bfp-plan-kernels first");
+}
+
+} // namespace mlir::bfp
+
+#endif // BFP_LIB_CONVERSION_PLANNED_H

@@ -1,5 +1,7 @@
 #include "Codegen/CPU/Kernels.h"
 #include "Codegen/X86/X86InstructionSet.h"
+#include "Conversion/Planned.h"
+#include "Transforms/CpuPlanner.h"
 #include "bfp/Conversion/Passes.h"
 #include "bfp/Transforms/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -68,16 +70,33 @@ std::string getIdentity(KernelOp kernel) {
 LogicalResult verifyPlan(KernelOp kernel, const Target &target) {
   if (kernel.getNumResults() != 0)
     return kernel.emitOpError("needs --bfp-bufferize first");
+  if (failed(verifyPlanned(kernel.getPayload())))
+    return failure();
   auto matmul = dyn_cast<MatmulOp>(kernel.getPayload());
   if (!matmul)
     return success();
   auto plan = dyn_cast_or_null<CpuPlanAttr>(matmul.getPlanAttr());
   auto weights = dyn_cast<BlockTensorType>(matmul.getRhs().getType());
-  if (!plan || !target.getAtom(plan.getAtom()) ||
+  if (plan != planCpuMatmul(matmul, target) ||
       (weights && !llvm::is_contained({Layout(), target.getWeightLayout()},
                                       weights.getLayout())))
     return matmul.emitOpError()
            << "was not planned for the target " << target.getSpelling();
+  return success();
+}
+
+/// Generated code calls into the C library and OpenMP by name.
+LogicalResult verifyRuntimeIsVisible(const SymbolTable &symbols) {
+  for (StringRef name :
+       {"malloc", "free", "memcpy", "memmove", "memset", "GOMP_parallel",
+        "omp_get_max_threads", "omp_get_num_threads", "omp_get_thread_num"}) {
+    Operation *symbol = symbols.lookup(name);
+    auto function = dyn_cast_or_null<LLVM::LLVMFuncOp>(symbol);
+    if (symbol && !(function && function.isExternal()))
+      return emitError(symbol->getLoc())
+             << "the name " << name
+             << " is reserved, since generated code calls it";
+  }
   return success();
 }
 
@@ -114,6 +133,8 @@ struct GenerateKernels final
     getOperation().walk([&](KernelOp kernel) { kernels.push_back(kernel); });
 
     SymbolTable symbols(getOperation());
+    if (failed(verifyRuntimeIsVisible(symbols)))
+      return signalPassFailure();
     llvm::StringMap<Operation *> functions;
     for (KernelOp kernel : kernels) {
       if (failed(verifyPlan(kernel, *machine)))

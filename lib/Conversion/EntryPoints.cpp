@@ -17,6 +17,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Dominance.h"
 
 namespace mlir::bfp {
 #define GEN_PASS_DEF_CREATEENTRYPOINTSPASS
@@ -266,11 +267,28 @@ struct CreateEntryPoints final
   }
 };
 
-void returnMessageOnFailure(cf::AssertOp check, StringRef symbol) {
+/// The deallocations that returning at each check would skip.
+DenseMap<Operation *, SmallVector<Operation *>>
+findPendingFrees(func::FuncOp function) {
+  DominanceInfo before(function);
+  PostDominanceInfo after(function);
+  DenseMap<Operation *, SmallVector<Operation *>> pending;
+  for (memref::DeallocOp free : function.getOps<memref::DeallocOp>())
+    for (cf::AssertOp check : function.getOps<cf::AssertOp>())
+      if (before.dominates(free.getMemref(), check) &&
+          !before.dominates(free, check) && after.postDominates(free, check))
+        pending[check].push_back(free);
+  return pending;
+}
+
+void returnMessageOnFailure(cf::AssertOp check, StringRef symbol,
+                            ArrayRef<Operation *> frees) {
   OpBuilder b(check);
   Location loc = check.getLoc();
   Block *before = check->getBlock(), *after = before->splitBlock(check);
   Block *failure = b.createBlock(after);
+  for (Operation *free : frees)
+    b.clone(*free);
   Value message = LLVM::createGlobalString(
       loc, b, symbol, check.getMsg().str() + '\0', LLVM::Linkage::Private);
   func::ReturnOp::create(b, loc, message);
@@ -284,11 +302,13 @@ struct ReportErrors final : bfp::impl::ReportErrorsPassBase<ReportErrors> {
       bool reports = function->removeAttr(kReportsErrors) != nullptr;
       if (!reports && !function->removeAttr(kIsChecked))
         continue;
+      auto pending = findPendingFrees(function);
       for (auto [i, check] :
            llvm::enumerate(llvm::to_vector(function.getOps<cf::AssertOp>()))) {
         if (reports)
           returnMessageOnFailure(
-              check, (function.getName() + ".error" + Twine(i)).str());
+              check, (function.getName() + ".error" + Twine(i)).str(),
+              pending[check]);
         check.erase();
       }
     }

@@ -11,9 +11,12 @@
 #include "mlir/Parser/Parser.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Target/TargetMachine.h"
+
+#include <cfenv>
 
 using namespace mlir;
 using namespace mlir::bfp;
@@ -77,6 +80,12 @@ Compilation::~Compilation() = default;
 
 llvm::Expected<Compilation> Compilation::run(llvm::MemoryBufferRef source,
                                              const CompileOptions &options) {
+  // Folders and emitters compute in floats, under whatever mode the caller set.
+  std::fenv_t callers;
+  std::fegetenv(&callers);
+  std::fesetenv(FE_DFL_ENV);
+  llvm::scope_exit restore([&] { std::fesetenv(&callers); });
+
   Compilation result;
   if (llvm::Error error =
           Target::parse(options.emulate ? "host" : options.target)
@@ -89,10 +98,11 @@ llvm::Expected<Compilation> Compilation::run(llvm::MemoryBufferRef source,
   DialectRegistry registry;
   registerDialects(registry);
   MLIRContext mlirContext(registry, MLIRContext::Threading::DISABLED);
+  StringRef text = source.getBuffer();
+  text.consume_front("\xEF\xBB\xBF"); // A byte order mark.
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(
-      llvm::MemoryBuffer::getMemBufferCopy(source.getBuffer(),
-                                           source.getBufferIdentifier()),
+      llvm::MemoryBuffer::getMemBufferCopy(text, source.getBufferIdentifier()),
       {});
   DiagnosticCollector diagnostics(mlirContext, sources,
                                   !source.getBufferIdentifier().empty(),

@@ -121,7 +121,7 @@ llvm::Error Target::applyModifier(StringRef modifier) {
   if (isGeneric && modifier.consume_front("triple=")) {
     triple = llvm::Triple::normalize(modifier);
     llvm::Triple parsed(triple);
-    if (!parsed.isArch64Bit() || !parsed.isLittleEndian())
+    if (!parsed.isArch64Bit() || !parsed.isLittleEndian() || parsed.isGPU())
       return llvm::createStringError("triple '" + modifier +
                                      "' is not a 64-bit little-endian CPU");
     features = parsed.isX86() ? X86 : 0;

@@ -25,10 +25,17 @@ struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A message may quote source that is not UTF-8, which Python would refuse.
+[[noreturn]] void raiseLastError() {
+  nb::gil_scoped_acquire acquire;
+  nb::object text = nb::bytes(bfpGetError()).attr("decode")("utf-8", "replace");
+  throw Error(nb::cast<std::string>(text));
+}
+
 template <typename T>
 T check(T result) {
   if (!result)
-    throw Error(bfpGetError());
+    raiseLastError();
   return result;
 }
 

@@ -34,7 +34,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
 FLOATS = {DTYPES[name]: name for name in ("f32", "bf16", "f16")}
 
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-_DLPACK_NARROW = {
+_DLPACK_NARROW: dict[int, type[np.generic]] = {
     4: ml_dtypes.bfloat16,
     10: ml_dtypes.float8_e4m3fn,
     12: ml_dtypes.float8_e5m2,
@@ -44,10 +44,12 @@ _DLPACK_NARROW = {
 
 
 def _from_dlpack(tensor: Any, name: str) -> Array:
-    # PyTorch exports a parameter only once it is detached from its gradient.
-    bits, code = _native.view_dlpack_bits(tensor.detach() if hasattr(tensor, "detach") else tensor)
+    # PyTorch refuses to export a gradient's owner, and exports a negated view without its sign.
+    if hasattr(tensor, "resolve_neg"):
+        tensor = tensor.detach().resolve_neg()
+    bits, code = _native.view_dlpack_bits(tensor)
     if code in _DLPACK_KINDS:
-        return bits.view(f"{_DLPACK_KINDS[code]}{bits.itemsize}")
+        return bits.view(np.dtype(f"{_DLPACK_KINDS[code]}{bits.itemsize}"))
     if code in _DLPACK_NARROW:
         return bits.view(_DLPACK_NARROW[code])
     raise Error(f"{name} has the DLPack type code {code}, which bfp does not read")
@@ -93,8 +95,8 @@ def as_integer(value: SupportsIndex, name: str) -> int:
 
 
 def as_text(value: object, name: str) -> str:
-    if not isinstance(value, str) or "\0" in value:
-        raise Error(f"{name} is {value!r}, but must be a string")
+    if not (isinstance(value, str) and value.isascii()) or "\0" in value:
+        raise Error(f"{name} is {value!r}, but must be a string of ASCII text")
     return value
 
 

@@ -25,8 +25,9 @@ class _Type(NamedTuple):
 def _pass_scalar(value: object, dtype: np.dtype[Any], name: str) -> Array:
     array = _arrays.as_array(value, name)
     if array.ndim == 0 and np.can_cast(array.dtype, dtype, "same_kind"):
-        converted = array.astype(dtype)
-        if dtype.kind == "f" or converted == array:
+        with np.errstate(over="ignore"):
+            converted = array.astype(dtype)
+        if np.isinf(converted) == np.isinf(array) if dtype.kind == "f" else converted == array:
             return converted
     raise Error(f"{name} is {value!r}, but must be a scalar that fits {dtype}")
 
@@ -51,7 +52,8 @@ def _pass(value: object, type: _Type, name: str) -> tuple[tuple[int, ...], Seque
 
 def _receive(type: _Type, shape: tuple[int, ...], buffers: Sequence[Array]) -> Any:
     if type.element is None:
-        assert type.format is not None and type.layout is not None
+        assert type.format is not None
+        assert type.layout is not None
         return BlockTensor(Storage(type.format, len(shape), type.axis, type.layout), shape, buffers)
     array = buffers[0].view(_arrays.DTYPES[type.element])
     return array if type.is_tensor else array.item()
@@ -120,5 +122,5 @@ def compile(
     """
     if not isinstance(source, str | bytes):
         raise Error(f"source is a {type(source).__name__}, but must be MLIR text or bytecode")
-    encoded = source.encode() if isinstance(source, str) else source
+    encoded = source.encode(errors="replace") if isinstance(source, str) else source
     return _compile(encoded, get_machine(target, emulate), bool(require_native))

@@ -128,11 +128,11 @@ class BlockTensor:
 def _freeze(array: Array) -> Array:
     """Copies an array unless it, and whatever array it views, is read-only."""
     owner: object = array
-    while isinstance(owner, np.ndarray):
-        if owner.flags.writeable:
+    while isinstance(owner, np.ndarray | memoryview):
+        if isinstance(owner, np.ndarray) and owner.flags.writeable:
             return array.copy()
-        owner = owner.base
-    return array
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return array.copy() if isinstance(owner, bytearray) else array
 
 
 def from_parts(
@@ -153,6 +153,8 @@ def from_parts(
     sizes = tuple(_arrays.as_integer(size, "a size") for size in shape)
     if not sizes or min(sizes) < 0:
         raise Error(f"shape is {sizes}, but must have one or more sizes, none negative")
+    if max(sizes) > 2**48:
+        raise Error(f"size {max(sizes)} takes the tensor past the limit of 2^48 elements")
     storage = Storage(_kernels.spell_format(format), len(sizes), _arrays.as_axis(axis, len(sizes)))
     wanted = storage.describe_parts(sizes)
     if (tensor_scale is not None) != (len(wanted) == 3):

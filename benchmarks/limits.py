@@ -39,7 +39,7 @@ class Limits:
         return issue, issue()
 
     def reading(self, level: str) -> tuple[Call, float]:
-        """The call tries each access pattern in turn; `level` is L3 or DRAM. The work is in bytes."""
+        """The call tries each access pattern; `level` is L3 or DRAM. The work is in bytes."""
         footprint = ROTATION_BYTES if level == "DRAM" else CHUNK_BYTES
         start = self._memory.ctypes.data
         # The patterns share one rotation, so that none reads what another has just read.

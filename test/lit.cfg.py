@@ -1,5 +1,6 @@
 # ruff: noqa: F821 (lit defines `config`)
 import os
+import subprocess
 
 import lit.formats
 
@@ -12,7 +13,9 @@ config.test_source_root = os.path.dirname(__file__)
 config.environment["PATH"] = os.pathsep.join(
     [config.bfp_tools_dir, config.llvm_tools_dir, os.environ["PATH"]]
 )
+gomp = subprocess.check_output([config.c_compiler, "-print-file-name=libgomp.so.1"], text=True)
 config.substitutions += [
+    ("%gomp", gomp.strip()),
     ("%cc", config.c_compiler),
     ("%examples", os.path.join(config.bfp_source_dir, "examples")),
     ("%llvm_lib", config.llvm_lib_dir),

@@ -1,6 +1,6 @@
 // RUN: bfp-opt %s --bfp-fuse-scaling --bfp-lower \
 // RUN:   | mlir-runner -e main -entry-point-result=void \
-// RUN:     -shared-libs=%llvm_lib/libmlir_c_runner_utils.so,libgomp.so.1 | FileCheck %s
+// RUN:     -shared-libs=%llvm_lib/libmlir_c_runner_utils.so,%gomp | FileCheck %s
 
 func.func @layer(%x: tensor<?x2xf32>, %w: !bfp.tensor<2x2, mxfp4>) -> tensor<?x2xf32> {
   %q = bfp.quantize %x : tensor<?x2xf32> to !bfp.tensor<?x2, mxint8>

@@ -1,5 +1,8 @@
 """Small MLIR programs, run as kernels or through the constant folder."""
 
+import ctypes
+import gc
+
 import bfp
 import numpy as np
 import reference
@@ -49,3 +52,14 @@ def assert_same_tensor(found, wanted):
     assert found.tensor_scale == wanted.tensor_scale
     np.testing.assert_array_equal(found.codes, wanted.codes)
     np.testing.assert_array_equal(found.scales.view(np.uint8), wanted.scales.view(np.uint8))
+
+
+def count_allocated_bytes():
+    class Statistics(ctypes.Structure):
+        _fields_ = (("fields", ctypes.c_size_t * 10),)
+
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Statistics
+    gc.collect()
+    fields = mallinfo().fields
+    return fields[4] + fields[7]  # In mappings of their own, and in the heap.

@@ -51,7 +51,8 @@ def spell(operand, dynamic=False):
     if isinstance(operand, np.ndarray):
         name = next(name for name, dtype in DENSE.items() if operand.dtype == dtype)
         return f"tensor<{'x'.join([*sizes, name])}>"
-    return f"!bfp.tensor<{'x'.join(sizes)}, {operand.format}, axis = {operand.axis}, layout = {operand.layout}>"
+    storage = f"axis = {operand.axis}, layout = {operand.layout}"
+    return f"!bfp.tensor<{'x'.join(sizes)}, {operand.format}, {storage}>"
 
 
 def spell_constant(array):

@@ -1,7 +1,6 @@
 """What the Python package accepts, refuses and promises."""
 
 import copy
-import ctypes
 import multiprocessing
 import pickle
 import re
@@ -14,7 +13,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from programs import assert_same_tensor
+from programs import assert_same_tensor, count_allocated_bytes
 
 ROOT = Path(__file__).parents[2]
 X = np.random.default_rng(0).integers(-64, 64, (6, 70)).astype(np.float32)
@@ -186,18 +185,8 @@ def test_scalars():
     assert bfp.compile(VALUES).scalars(*values) == values
 
 
-def count_allocated_bytes():
-    class Statistics(ctypes.Structure):
-        _fields_ = (("fields", ctypes.c_size_t * 10),)
-
-    mallinfo = ctypes.CDLL(None).mallinfo2
-    mallinfo.restype = Statistics
-    fields = mallinfo().fields
-    return fields[4] + fields[7]  # In mappings of their own, and in the heap.
-
-
 def test_calls_do_not_leak():
-    # The check of the slice comes after a buffer has been allocated for its size.
+    # The slice's size depends on data, so its check fails while buffers are live.
     module = bfp.compile("""
       func.func @f(%x: tensor<?x70xf32>) -> !bfp.tensor<?x70, mxfp4> {
         %c0 = arith.constant 0 : index
@@ -263,7 +252,7 @@ ERRORS = {
     "must be float32, bfloat16 or float16": lambda: Q.dequantize(np.float64),
     "shape is 6, but must be a sequence": lambda: join(shape=6),
     "none negative": lambda: join(shape=(-1, 70)),
-    r"past the limit of 2\^48|too large": lambda: join(shape=(2**70, 70)),
+    r"past the limit of 2\^48": lambda: join(shape=(2**70, 70)),
     r"codes have the shape \(6, 35\), but must have \(6, 36\)": lambda: join(shape=(6, 71)),
     "scales have the type float32, but must be uint8": lambda: join(scales=X[:, :3]),
     "nvfp4 needs a tensor_scale": lambda: join("nvfp4"),
@@ -282,7 +271,9 @@ ERRORS = {
     r"linalg.add on line 13: .*shapes \(70\), \(69\)": lambda: call("add", X[0], X[0, 1:]),
     "argument 1 is not a BlockTensor": lambda: call("same", X, X),
     "argument 0 is BlockTensor": lambda: call("same", Q, Q),
-    "argument 1 is 300, but must be a scalar that fits": lambda: call("scalars", True, 300, 0, 0, 0),
+    "argument 1 is 300, but must be a scalar that fits": lambda: call(
+        "scalars", True, 300, 0, 0, 0
+    ),
     "argument 3 is 1e.300, but must be a scalar": lambda: call("scalars", True, 0, 0, 1e300, 0),
 }
 

@@ -65,11 +65,21 @@ def test_decoding(path, name, code, scale, wanted):
         pytest.param("mxfp8", "rceil", [500, 3], 128, [512, 3], id="overflow is avoided"),
         pytest.param("mxfp4", "floor", [6, -0.3, 1.25, 2.5, 5], 127, [6, -0.5, 1, 2, 4], id="ties"),
         pytest.param(
-            "mxfp8", "floor", [256, 1.0625, 1.0625 + 2**-20], 127, [256, 1, 1.125], id="one rounding"
+            "mxfp8",
+            "floor",
+            [256, 1.0625, 1.0625 + 2**-20],
+            127,
+            [256, 1, 1.125],
+            id="one rounding",
         ),
         pytest.param("mxfp6_e2m3", "floor", [4, 0.375], 127, [4, 0.375], id="subnormal FP6"),
         pytest.param(
-            "mxfp8", "floor", [256, 2**-10, 1.001 * 2**-10], 127, [256, 0, 2**-9], id="subnormal FP8"
+            "mxfp8",
+            "floor",
+            [256, 2**-10, 1.001 * 2**-10],
+            127,
+            [256, 0, 2**-9],
+            id="subnormal FP8",
         ),
     ],
 )
@@ -111,7 +121,12 @@ def test_padding_does_not_take_the_exponent(target):
 @pytest.mark.parametrize("target", LEVELS)
 @pytest.mark.parametrize(
     ("op", "function"),
-    [("maximumf", np.maximum), ("minimumf", np.minimum), ("maxnumf", np.fmax), ("minnumf", np.fmin)],
+    [
+        ("maximumf", np.maximum),
+        ("minimumf", np.minimum),
+        ("maxnumf", np.fmax),
+        ("minnumf", np.fmin),
+    ],
 )
 def test_extremes_of_signed_values(target, op, function):
     sums = pad([-1, 3, -5, np.nan], length=4)

@@ -3,7 +3,7 @@
 import bfp
 import numpy as np
 import pytest
-from programs import assert_same_tensor, random_tensor
+from programs import assert_same_tensor, count_allocated_bytes, random_tensor
 from reference import NAMED
 
 #: Each returns %a if %n is odd, and else %b.
@@ -47,6 +47,14 @@ SWAP = """func.func private @swap(%x: !t, %y: !t, %n: index) -> !t {
 }"""
 
 
+def assert_frees_memory(call):
+    call()
+    before = count_allocated_bytes()
+    for _ in range(2000):
+        call()
+    assert count_allocated_bytes() - before < 20_000
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("kind", CHOOSERS)
 def test_choosing_between_tensors(kind, dynamic):
@@ -64,6 +72,7 @@ def test_choosing_between_tensors(kind, dynamic):
       }}""")
     for n in range(4):
         assert_same_tensor(module.f(a, b, n), a if n % 2 else b)
+    assert_frees_memory(lambda: module.f(a, b, 3))
 
 
 def test_a_loop_of_layers():
@@ -85,7 +94,13 @@ def test_a_loop_of_layers():
     x = rng.integers(-8, 9, (5, 32))
     layers = [2 * rng.permutation(np.eye(32)) for _ in range(3)]
     q = bfp.quantize(x, "mxfp8")
-    y = module.f(q, bfp.quantize(np.concatenate(layers), "mxfp4"))
+    weights = bfp.quantize(np.concatenate(layers), "mxfp4")
+    y = module.f(q, weights)
     np.testing.assert_array_equal(y.dequantize(), x @ layers[0].T @ layers[1].T @ layers[2].T)
-    with pytest.raises(bfp.Error, match="does not lie within"):
-        module.f(q, bfp.quantize(np.ones((40, 32)), "mxfp4"))
+
+    def refuse():
+        with pytest.raises(bfp.Error, match="does not lie within"):
+            module.f(q, bfp.quantize(np.ones((40, 32)), "mxfp4"))
+
+    assert_frees_memory(refuse)
+    assert_frees_memory(lambda: module.f(q, weights))

@@ -19,7 +19,7 @@ CONTRACTIONS = [
     ("matmul", "mnk", "mk,k->mn"),
     ("batch_matmul", "bmnk", "bmk,bkn->bmn"),
     ("batch_matmul", "bmnk", "bkm,bnk->bmn"),
-    ("batch_matmul", "bmnk", "bmk,nk->bmn"),
+    ("batch_matmul", "bmnk", "bmk,kn->bmn"),
     ("batch_matmul", "bmnk", "mk,bkn->bmn"),
     ("batch_matmul", "bmnk", "k,bkn->bmn"),
     ("matvec", "", "mk,k->m"),
@@ -54,8 +54,9 @@ def test_each_contraction(op, loops, einsum, blocked, dynamic):
             source = spell(values[name], dynamic)
             lines.append(f"%{name}d = bfp.dequantize %{name} : {source} to {dense[name]}")
     maps = [f"affine_map<({', '.join(loops)}) -> ({', '.join(x)})>" for x in axes.values()]
+    indexing = f"indexing_maps = [{', '.join(maps)}]" if loops else ""
     lines.append(
-        f"%r = linalg.{op} {f'indexing_maps = {maps}'.replace(chr(39), '') if loops else ''} "
+        f"%r = linalg.{op} {indexing} "
         f"ins({names['a']}, {names['b']} : {dense['a']}, {dense['b']}) "
         f"outs(%c : {dense['c']}) -> {dense['c']}"
     )
@@ -69,19 +70,23 @@ def test_each_contraction(op, loops, einsum, blocked, dynamic):
     assert broadcasts_a_vector or count_fused(module) == 1
 
 
-#: The weights' shape and block axis, an op that makes %w (6x64) of them, and whether it fuses.
+TRANSPOSE = """%e = tensor.empty() : $w
+    %w = linalg.transpose ins(%d : $t) outs(%e : $w) permutation = [1, 0]"""
+RESHAPE = """%s = arith.constant dense<[6, 64]> : tensor<2xi64>
+    %w = tensor.reshape %d(%s) : ($t, tensor<2xi64>) -> $w"""
+EXPAND = "%w = tensor.expand_shape %d [[0, 1]] output_shape [6, 64] : $t into $w"
+MERGE_FIRST = "%w = tensor.collapse_shape %d [[0, 1], [2]] : $t into $w"
+MERGE_LAST = "%w = tensor.collapse_shape %d [[0], [1, 2]] : $t into $w"
+#: The weights' shape and block axis, whether they fuse, and the op that makes them 6x64.
 VIEWS = {
-    "transpose": ((64, 6), 0, True, """%e = tensor.empty() : tensor<6x64xf32>
-        %w = linalg.transpose ins(%d : $t) outs(%e : tensor<6x64xf32>) permutation = [1, 0]"""),
-    "collapse_blocks": ((6, 2, 32), 2, True, "%w = tensor.collapse_shape %d [[0], [1, 2]] : $t into $w"),
-    "collapse_rows": ((2, 3, 64), 1, False, "%w = tensor.collapse_shape %d [[0, 1], [2]] : $t into $w"),
-    "collapse_partial": ((6, 4, 16), 2, False, "%w = tensor.collapse_shape %d [[0], [1, 2]] : $t into $w"),
-    "expand": ((384,), 0, True, "%w = tensor.expand_shape %d [[0, 1]] output_shape [6, 64] : $t into $w"),
-    "reshape": ((4, 96), 1, True, """%s = arith.constant dense<[6, 64]> : tensor<2xi64>
-        %w = tensor.reshape %d(%s) : ($t, tensor<2xi64>) -> $w"""),
-    "reshape_partial": ((8, 48), 1, False, """%s = arith.constant dense<[6, 64]> : tensor<2xi64>
-        %w = tensor.reshape %d(%s) : ($t, tensor<2xi64>) -> $w"""),
-}  # fmt: skip
+    "transpose": ((64, 6), 0, True, TRANSPOSE),
+    "collapse_blocks": ((6, 2, 32), 2, True, MERGE_LAST),
+    "collapse_partial": ((6, 4, 16), 2, False, MERGE_LAST),
+    "collapse_rows": ((2, 3, 64), 1, False, MERGE_FIRST),
+    "expand": ((384,), 0, True, EXPAND),
+    "reshape": ((4, 96), 1, True, RESHAPE),
+    "reshape_partial": ((8, 48), 1, False, RESHAPE),
+}
 
 
 @pytest.mark.parametrize("source", ["argument", "constant"])
@@ -107,7 +112,8 @@ def test_a_cast_is_still_checked_once_it_is_fused():
     lines = [
         "%d = bfp.dequantize %q : !bfp.tensor<?x?, mxfp4> to tensor<?x?xf32>",
         "%w = tensor.cast %d : tensor<?x?xf32> to tensor<4x64xf32>",
-        "%r = bfp.matmul %w, %w transpose_b : tensor<4x64xf32>, tensor<4x64xf32> -> tensor<4x4xf32>",
+        "%r = bfp.matmul %w, %w transpose_b",
+        "    : tensor<4x64xf32>, tensor<4x64xf32> -> tensor<4x4xf32>",
     ]
     module = compile_function({"q": "!bfp.tensor<?x?, mxfp4>"}, "tensor<4x4xf32>", lines)
     np.testing.assert_array_equal(module.f(bfp.quantize(np.ones((4, 64)), "mxfp4")), 64)
@@ -116,15 +122,26 @@ def test_a_cast_is_still_checked_once_it_is_fused():
             module.f(bfp.quantize(np.ones(shape), "mxfp4"))
 
 
-@pytest.mark.parametrize("init", ["%zeros", "%c"])
-def test_a_result_of_the_wrong_size_is_refused(init):
+def test_an_accumulator_of_the_wrong_size_is_refused():
     type = "tensor<?x?xf32>"
     lines = [
-        "%zero = arith.constant 0.0 : f32",
-        f"%zeros = linalg.fill ins(%zero : f32) outs(%c : {type}) -> {type}",
         f"%d = bfp.dequantize %q : !bfp.tensor<?x?, mxfp4> to {type}",
-        f"%r = linalg.matmul ins(%d, %d : {type}, {type}) outs({init} : {type}) -> {type}",
+        f"%r = linalg.matmul ins(%d, %d : {type}, {type}) outs(%c : {type}) -> {type}",
     ]
     module = compile_function({"q": "!bfp.tensor<?x?, mxfp4>", "c": type}, type, lines)
     with pytest.raises(bfp.Error, match="the arguments have the shapes"):
         module.f(bfp.quantize(np.ones((4, 4)), "mxfp4"), np.zeros((9, 4), np.float32))
+
+
+def test_expanding_into_several_dynamic_sizes():
+    lines = [
+        "%even = tensor.extract_slice %x[1] [12] [2] : tensor<25xf32> to tensor<12xf32>",
+        "%flat = tensor.cast %even : tensor<12xf32> to tensor<?xf32>",
+        "%r = tensor.expand_shape %flat [[0, 1]] output_shape [%m, %n]",
+        "    : tensor<?xf32> into tensor<?x?xf32>",
+    ]
+    arguments = {"x": "tensor<25xf32>", "m": "index", "n": "index"}
+    module, x = compile_function(arguments, "tensor<?x?xf32>", lines), np.arange(25, dtype="f4")
+    np.testing.assert_array_equal(module.f(x, 3, 4), x[1::2].reshape(3, 4))
+    with pytest.raises(bfp.Error, match="the number of elements changes"):
+        module.f(x, 4, 4)

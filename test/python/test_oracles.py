@@ -70,7 +70,9 @@ def test_gfloat_decodes_every_code_alike(name):
     codes = np.arange(256).reshape(8, 32) % 2 ** NAMED[name].bits
     for scale in (20, 127, 230, 255):
         scales = np.full((8, 1), scale, np.uint8).view(reference.SCALES["e8m0"])
-        wanted = [list(gfloat.decode_block(GFLOAT_FORMATS[name], [scale, *row])) for row in codes]
+        wanted = [
+            list(gfloat.decode_block(GFLOAT_FORMATS[name], [scale, *row])) for row in codes.tolist()
+        ]
         found = reference.make_tensor(NAMED[name], codes, scales).dequantize()
         assert_same_bits(found, np.array(wanted, np.float32))
 

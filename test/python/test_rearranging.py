@@ -22,7 +22,9 @@ def check(mode, op, q, wanted, axis):
     """`op` may use the result's sizes, as %s0, %s1, .."""
     dynamic = mode == "dynamic"
     result = spell_type(q.format, wanted.shape, axis, dynamic)
-    body = "".join(f"%s{i} = arith.index_cast %a{i + 1} : i64 to index\n" for i in range(wanted.ndim))
+    body = "".join(
+        f"%s{i} = arith.index_cast %a{i + 1} : i64 to index\n" for i in range(wanted.ndim)
+    )
     body += f"%r = {op} : {spell(q, dynamic)} to {result}"
     if mode == "folded":
         found = fold(body, result, q, *wanted.shape)
@@ -30,7 +32,9 @@ def check(mode, op, q, wanted, axis):
         found = run(body, result, q, *wanted.shape, dynamic=dynamic)
     np.testing.assert_array_equal(decode(found), wanted, strict=True)
     bits = reference.get_format(q.format).bits
-    np.testing.assert_array_equal(found.codes, reference.pack_codes(reference.get_codes(found), bits))
+    np.testing.assert_array_equal(
+        found.codes, reference.pack_codes(reference.get_codes(found), bits)
+    )
 
 
 def check_reshape(mode, q, shape, axis):

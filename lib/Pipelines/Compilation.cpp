@@ -14,9 +14,12 @@
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/IR/Constants.h"
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Target/TargetMachine.h"
+
+#include <cfenv>
 
 using namespace mlir;
 using namespace mlir::bfp;
@@ -83,6 +86,12 @@ llvm::Expected<Compilation> Compilation::run(llvm::MemoryBufferRef source,
   llvm::Expected<Target> wanted = Target::parse(options.target);
   if (!wanted)
     return wanted.takeError();
+  // Folders and emitters compute in floats, under whatever mode the caller set.
+  std::fenv_t callers;
+  std::fegetenv(&callers);
+  std::fesetenv(FE_DFL_ENV);
+  llvm::scope_exit restore([&] { std::fesetenv(&callers); });
+
   Compilation result;
   const Target &target = result.target =
       options.emulate ? llvm::cantFail(Target::parse("host")) : *wanted;
@@ -95,10 +104,11 @@ llvm::Expected<Compilation> Compilation::run(llvm::MemoryBufferRef source,
   DialectRegistry registry;
   registerDialects(registry);
   MLIRContext mlirContext(registry, MLIRContext::Threading::DISABLED);
+  StringRef text = source.getBuffer();
+  text.consume_front("\xEF\xBB\xBF"); // A byte order mark.
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(
-      llvm::MemoryBuffer::getMemBufferCopy(source.getBuffer(),
-                                           source.getBufferIdentifier()),
+      llvm::MemoryBuffer::getMemBufferCopy(text, source.getBufferIdentifier()),
       {});
   DiagnosticCollector diagnostics(mlirContext, sources,
                                   !source.getBufferIdentifier().empty(),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import bfp
+import gpu_counts
 import ml_dtypes
 import numpy as np
 from ggml import Floats, Ggml
@@ -208,7 +209,7 @@ def time_compilation(case: Case, target: str) -> float:
 
 
 def main() -> None:
-    sections = ["matmul", "quantize", "untuned", "overhead"]
+    sections = ["matmul", "quantize", "untuned", "overhead", "gpu"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=sections, help="run this section")
     parser.add_argument("--ggml", type=Path, help="a native build of libggml-cpu.so")
@@ -248,6 +249,9 @@ def main() -> None:
         print_table("Other shapes with MXFP4 weights, ms", header, bench.untuned())
     if "overhead" in wanted:
         print_table("Threads and overheads", ["", "Measured", "Goal"], bench.overheads())
+    if "gpu" in wanted:
+        title = "GPU main loops: other instructions per MFLOP of MMA (counts, not timings)"
+        print_table(title, gpu_counts.HEADER, gpu_counts.rows())
 
 
 if __name__ == "__main__":

@@ -42,12 +42,14 @@ TRITON_TILES = {
         ((128, 256, 128), 8, 2),
         ((128, 128, 256), 4, 2),
         ((128, 128, 128), 4, 3),
+        ((128, 128, 128), 8, 3),
     ],
     ("gfx950", SIZE): [
         ((128, 128, 256), 8, 2),
         ((128, 128, 256), 4, 2),
         ((256, 256, 256), 8, 2),
         ((256, 256, 128), 8, 2),
+        ((128, 128, 128), 4, 2),
     ],
     ("sm_120a", 16): [((16, 32, 512), 4, 3), ((16, 64, 256), 4, 3), ((16, 128, 256), 4, 3)],
     ("gfx950", 16): [((16, 32, 512), 2, 2), ((16, 64, 512), 4, 2), ((16, 128, 256), 4, 2)],
@@ -120,7 +122,7 @@ def find_tritons_best(target: str, x: str, w: str, m: int) -> tuple[float, str]:
         stdout=sys.stderr,
         check=True,
     )
-    counts = [(math.inf, "none compiles")]
+    counts = [(math.inf, "none that fits without spills")]
     for name in configurations:
         instructions = disassemble(cache / name, target) if (cache / name).stat().st_size else []
         if (loop := find_main_loop(instructions)) and not any(each.spills for each in loop):

@@ -1,6 +1,8 @@
 find_program(BFP_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
+add_subdirectory(Runtime)
+
 get_property(tools GLOBAL PROPERTY BFP_TOOLS)
 add_custom_target(check-bfp
   COMMAND ${BFP_LIT} --succinct --verbose ${CMAKE_CURRENT_BINARY_DIR}

@@ -20,3 +20,10 @@ config.substitutions += [
     ("%examples", os.path.join(config.bfp_source_dir, "examples")),
     ("%llvm_lib", config.llvm_lib_dir),
 ]
+
+# The GPU examples need their vendors' headers, and run on the drivers of Runtime/.
+config.substitutions.append(("%drivers", os.path.join(config.test_exec_root, "Runtime")))
+for vendor, folder in (("cuda", config.cuda_include_dir), ("hip", config.hip_include_dir)):
+    if not folder.endswith("NOTFOUND"):
+        config.available_features.add(f"{vendor}-headers")
+        config.substitutions.append((f"%{vendor}_include", folder))

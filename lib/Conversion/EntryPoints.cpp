@@ -29,10 +29,6 @@ using namespace mlir::bfp;
 
 namespace {
 
-/// Marks the functions that --bfp-report-errors changes.
-constexpr StringLiteral kReportsErrors = "bfp.reports_errors";
-constexpr StringLiteral kIsChecked = "bfp.is_checked";
-
 bool isTensor(Type type) {
   return isa<RankedTensorType, BlockTensorType>(type);
 }

@@ -1,5 +1,7 @@
 #include "Conversion/Buffers.h"
 #include "Conversion/GpuLaunch.h"
+#include "Conversion/Planned.h"
+#include "Transforms/GpuPlanner.h"
 #include "bfp/Conversion/Passes.h"
 #include "bfp/Transforms/Passes.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -81,6 +83,21 @@ LogicalResult expandMath(gpu::GPUModuleOp module, const Target &target) {
   return success();
 }
 
+/// The user's code in a kernel must be portable: LLVM aborts on another chip's
+/// intrinsic.
+LogicalResult verifyPortable(Operation *root, const Target &target) {
+  WalkResult result = root->walk([&](Operation *op) -> WalkResult {
+    if (llvm::is_contained<StringRef>({"affine", "arith", "bfp", "index",
+                                       "linalg", "math", "memref", "scf", "ub",
+                                       "vector"},
+                                      op->getName().getDialectNamespace()))
+      return success();
+    return op->emitOpError()
+           << "cannot be computed on " << target.getSpelling();
+  });
+  return failure(result.wasInterrupted());
+}
+
 class GpuMapper {
 public:
   GpuMapper(ModuleOp module, gpu::GPUModuleOp device, const Target &target)
@@ -88,6 +105,13 @@ public:
         family(target.getGpu()->family) {}
 
   LogicalResult map(Operation *op) {
+    auto function = op->getParentOfType<func::FuncOp>();
+    if (function && function->hasAttr(kReportsErrors))
+      return op->emitOpError("must run before the sizes of the results can be "
+                             "checked, but on a GPU those may "
+                             "depend only on the arguments' sizes");
+    if (op->getNumRegions() != 0 && failed(verifyPortable(op, target)))
+      return failure();
     Emitter b(op->getLoc(), OpBuilder(op), &hostSymbols);
     auto replace = [&](Operation *replacement) {
       op->replaceAllUsesWith(replacement);
@@ -124,8 +148,8 @@ public:
 private:
   FailureOr<KernelRecipes> getRecipes(Operation *op) const {
     if (auto matmul = dyn_cast<MatmulOp>(op)) {
-      auto plan = dyn_cast_or_null<GpuPlanAttr>(matmul.getPlanAttr());
-      if (!plan || !family.getAtom(plan.getAtom()))
+      if (!isArrangedForGpu(matmul) ||
+          matmul.getPlanAttr() != planGpuMatmul(matmul, *target.getGpu()))
         return op->emitOpError()
                << "was not planned for the target " << target.getSpelling();
     }
@@ -141,8 +165,8 @@ private:
   }
 
   LogicalResult mapKernel(Emitter &b, KernelOp kernel) {
-    if (kernel.getNumResults() != 0)
-      return kernel.emitOpError("needs --bfp-bufferize first");
+    if (failed(verifyReadyForCode(kernel)))
+      return failure();
     Operation *payload = kernel.getPayload();
     FailureOr<KernelRecipes> recipes = getRecipes(payload);
     if (failed(recipes))

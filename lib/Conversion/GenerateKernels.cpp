@@ -24,9 +24,7 @@ using namespace mlir::bfp;
 namespace {
 
 LogicalResult verifyPlan(KernelOp kernel, const Target &target) {
-  if (kernel.getNumResults() != 0)
-    return kernel.emitOpError("needs --bfp-bufferize first");
-  if (failed(verifyPlanned(kernel.getPayload())))
+  if (failed(verifyReadyForCode(kernel)))
     return failure();
   auto matmul = dyn_cast<MatmulOp>(kernel.getPayload());
   if (!matmul)
@@ -83,6 +81,9 @@ struct GenerateKernels final
 
   void runOnOperation() override {
     FailureOr<Target> machine = parseTarget(getOperation(), target);
+    if (succeeded(machine) && machine->getGpu())
+      machine = emitError(getOperation().getLoc())
+                << "target " << target.getValue() << " is not a CPU";
     if (failed(machine))
       return signalPassFailure();
     SmallVector<KernelOp> kernels;

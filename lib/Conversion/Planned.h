@@ -36,6 +36,12 @@ inline LogicalResult verifyPlanned(Operation *op) {
                        : op->emitOpError("needs --bfp-plan-kernels first");
 }
 
+inline LogicalResult verifyReadyForCode(KernelOp kernel) {
+  if (kernel.getNumResults() != 0)
+    return kernel.emitOpError("needs --bfp-bufferize first");
+  return verifyPlanned(kernel.getPayload());
+}
+
 } // namespace mlir::bfp
 
 #endif // BFP_LIB_CONVERSION_PLANNED_H

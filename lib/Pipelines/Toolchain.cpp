@@ -21,7 +21,8 @@ struct Program {
   std::string name;
   /// A variable that names an installation, and the folder of programs in one.
   StringRef variable, folder;
-  /// Where to look if the variable is not set, before and after the path.
+  /// Where to look if the variable is not set, before the path, and after it
+  /// and this program's own folder.
   StringRef before, after;
 
   llvm::Expected<std::string> find() const {
@@ -29,10 +30,11 @@ struct Program {
         folder.empty() ? std::nullopt : llvm::sys::Process::GetEnv(variable);
     std::string chosen = root ? *root + "/" + folder.str() : "";
     std::string searchPath = llvm::sys::Process::GetEnv("PATH").value_or("");
+    std::string self = llvm::sys::fs::getMainExecutable("", nullptr);
     SmallVector<StringRef> folders = {root ? StringRef(chosen) : before};
     if (!root) {
       llvm::append_range(folders, llvm::split(searchPath, ':'));
-      folders.push_back(after);
+      folders.append({llvm::sys::path::parent_path(self), after});
     }
     llvm::ErrorOr<std::string> path =
         llvm::sys::findProgramByName(name, folders);

@@ -13,7 +13,8 @@ llvm::Expected<std::string> linkSharedLibrary(StringRef object,
                                               const Target &target);
 
 /// From PTX for each of `gpus` to a cubin or, for several, a fatbin. The tools
-/// are taken from $CUDA_HOME/bin, or else from the path or /usr/local/cuda/bin.
+/// are taken from $CUDA_HOME/bin, or else from the path, this program's folder
+/// or /usr/local/cuda/bin.
 llvm::Expected<std::string> assemblePtx(ArrayRef<std::string> sources,
                                         ArrayRef<const Gpu *> gpus);
 

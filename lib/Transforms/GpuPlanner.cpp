@@ -204,6 +204,16 @@ QuantizeOp bfp::arrangeGpuOperands(OpBuilder &b, MatmulOp op) {
   return quantize;
 }
 
+bool bfp::isArrangedForGpu(MatmulOp op) {
+  auto isAlongRows = [](Type type) {
+    auto blocked = dyn_cast<BlockTensorType>(type);
+    return !blocked || (blocked.getLayout().isCanonical() &&
+                        blocked.getAxis() == blocked.getRank() - 1);
+  };
+  return !op.getLhsFormat() && op.getTransposeB() &&
+         llvm::all_of(op->getOperandTypes(), isAlongRows);
+}
+
 GpuPlanAttr bfp::planGpuMatmul(MatmulOp op, const Gpu &gpu) {
   const MatrixAtom &atom = chooseAtom(op, gpu);
   int64_t lhsTerms = countTerms(atom, op.getLhsOperandFormat());

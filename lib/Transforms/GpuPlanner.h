@@ -14,6 +14,8 @@ std::string explainGpuDecoding(MatmulOp op, const Gpu &gpu);
 /// workgroup would repeat it, and is returned.
 QuantizeOp arrangeGpuOperands(OpBuilder &builder, MatmulOp op);
 
+bool isArrangedForGpu(MatmulOp op);
+
 /// Picks the fastest atom that keeps the numerics, and tiles that suit the
 /// shape.
 GpuPlanAttr planGpuMatmul(MatmulOp op, const Gpu &gpu);

@@ -19,6 +19,11 @@ void registerBufferizationModels(DialectRegistry &registry);
 /// sizes of its results.
 inline constexpr StringLiteral kSizesSuffix = "_sizes";
 
+/// Mark the functions that --bfp-report-errors changes: one that checks sizes,
+/// and one that runs only after that.
+inline constexpr StringLiteral kReportsErrors = "bfp.reports_errors";
+inline constexpr StringLiteral kIsChecked = "bfp.is_checked";
+
 /// The module that holds a GPU's kernels, and the attribute of each that holds
 /// its entry of the manifest, as JSON.
 inline constexpr StringLiteral kGpuModuleName = "bfp_kernels";

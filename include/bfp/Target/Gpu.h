@@ -33,15 +33,11 @@ struct GpuFamily {
   Vendor vendor;
   StringLiteral triple, features;
   int waveSize;
-  /// The result of any of its atoms is 16 rows by this many columns.
-  int atomColumns;
   int sharedBytes;
   /// Consecutive workgroups go to this many dies in turn, each with its own L2.
   int dies;
   /// Fastest first. The last one takes bf16, into which anything can be split.
   ArrayRef<MatrixAtom> atoms;
-
-  static constexpr int kAtomRows = 16;
 
   /// Null if there is no atom of this name.
   const MatrixAtom *getAtom(StringRef name) const;

@@ -92,12 +92,12 @@ public:
     return {lane % 16, lane / 16};
   }
 
-  Val multiplyOctets(const MatrixAtom &atom, ArrayRef<Val> lhs, Val rhs,
+  Val multiplyOctets(const MatrixAtom &atom, Val lhs, ArrayRef<Val> rhs,
                      Val sums) override {
     Type type = atom.element == "f16" ? b.f16 : b.getBF16Type();
     return call(
         "mfma.f32.16x16x32." + atom.element, sums.getType(),
-        {rhs.as(type), lhs[0].as(type), sums, word(0), word(0), word(0)});
+        {rhs[0].as(type), lhs.as(type), sums, word(0), word(0), word(0)});
   }
 
   // FP6 is converted 32 at a time, which would take too many registers.
@@ -120,8 +120,9 @@ public:
     return createScaledMfma(setup);
   }
 
-  SumPlaces getSumPlaces(Val lane) override {
-    return {lane % 16, lane / 16 * 4, 4, 0};
+  SumLayout getSumLayout(const MatrixAtom &, Val lane) override {
+    auto [row, quarter] = getRowAndQuarter(lane);
+    return {16, 16, row, quarter * 4, 4, {{0, 0}}, 4};
   }
 
   Val startSums() override { return b.constant(b.vector(b.f32, 4), 0.0); }

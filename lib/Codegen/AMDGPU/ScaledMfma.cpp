@@ -13,6 +13,7 @@ using namespace mlir::bfp;
 
 namespace {
 
+constexpr int64_t kAtomRows = 16;
 /// The values of the instruction's format fields are the positions here.
 constexpr StringLiteral kFormats[] = {"e4m3", "e5m2", "e2m3", "e3m2", "e2m1"};
 
@@ -43,12 +44,11 @@ public:
     };
     for (int64_t step = 0; step < depth / atom.depth; ++step) {
       Vals columns;
-      for (int64_t column = 0; column < rhs.waveRows;
-           column += GpuFamily::kAtomRows)
+      for (int64_t column = 0; column < rhs.waveRows; column += kAtomRows)
         columns.push_back(loadFragment(rhs, rhsStage, column, step));
       Val *sum = sums.begin();
       for (auto [i, lhsScale] : llvm::enumerate(lhsScales)) {
-        Val row = loadFragment(lhs, lhsStage, i * GpuFamily::kAtomRows, step);
+        Val row = loadFragment(lhs, lhsStage, i * kAtomRows, step);
         // Scales are always loaded: LLVM reads two constant zeros as no
         // scaling.
         for (auto [column, rhsScale] : llvm::zip_equal(columns, rhsScales)) {
@@ -65,7 +65,7 @@ public:
 private:
   Vals loadScales(const OperandTile &tile, StagedOperand stage) const {
     Vals words;
-    for (int64_t row = 0; row < tile.waveRows; row += GpuFamily::kAtomRows)
+    for (int64_t row = 0; row < tile.waveRows; row += kAtomRows)
       words.push_back(loadOwnScales(tile, stage, row).to(b.i32));
     return words;
   }

@@ -29,22 +29,22 @@ public:
   void emitStep(StagedOperand lhsStage, StagedOperand rhsStage,
                 MutableArrayRef<Val> sums) override {
     int64_t rowsAtOnce = device.family.waveSize / 4,
-            columnAtoms = rhs.waveRows / rowsAtOnce;
+            atomColumns = getSumLayout().columns;
+    int64_t columnAtoms = rhs.waveRows / atomColumns;
     for (int64_t octet = 0; octet < depth / 4 / kOctet; ++octet) {
-      SmallVector<Vals> columns;
+      // Indexed as [atom][term][the lane's row].
+      SmallVector<SmallVector<Vals>, 0> columns(
+          columnAtoms, SmallVector<Vals>(plan.getRhsTerms()));
       for (int64_t column = 0; column < rhs.waveRows; column += rowsAtOnce)
-        columns.push_back(
-            decode(rhs, rhsStage, column, octet, plan.getRhsTerms()));
-      for (int64_t row = 0; row < lhs.waveRows; row += GpuFamily::kAtomRows) {
-        SmallVector<Vals> terms(plan.getLhsTerms());
-        for (int64_t part = 0; part < GpuFamily::kAtomRows; part += rowsAtOnce)
-          for (auto [i, term] : llvm::enumerate(
-                   decode(lhs, lhsStage, row + part, octet, terms.size())))
-            terms[i].push_back(term);
-        accumulate(
-            terms, columns,
-            sums.slice(row / GpuFamily::kAtomRows * columnAtoms, columnAtoms));
-      }
+        for (auto [term, rows] : llvm::zip_equal(
+                 decode(rhs, rhsStage, column, octet, plan.getRhsTerms()),
+                 columns[column / atomColumns]))
+          rows.push_back(term);
+      for (int64_t row = 0; row < lhs.waveRows; row += rowsAtOnce)
+        for (Val rowTerm :
+             decode(lhs, lhsStage, row, octet, plan.getLhsTerms()))
+          accumulate(rowTerm, columns,
+                     sums.slice(row / rowsAtOnce * columnAtoms, columnAtoms));
     }
   }
 
@@ -53,12 +53,11 @@ private:
     return !tile.format.scale && tile.format.element->name == atom.element;
   }
 
-  void accumulate(ArrayRef<Vals> rowTerms, ArrayRef<Vals> columns,
+  void accumulate(Val row, ArrayRef<SmallVector<Vals>> columns,
                   MutableArrayRef<Val> sums) const {
-    for (const Vals &rowTerm : rowTerms)
-      for (auto [columnTerms, sum] : llvm::zip_equal(columns, sums))
-        for (Val columnTerm : columnTerms)
-          sum = device.multiplyOctets(atom, rowTerm, columnTerm, sum);
+    for (auto [terms, sum] : llvm::zip_equal(columns, sums))
+      for (const Vals &term : terms)
+        sum = device.multiplyOctets(atom, row, term, sum);
   }
 
   /// The bytes of one octet's codes. LLVM merges the loads that octets share.

@@ -26,11 +26,19 @@ struct AsyncCopy {
   Val isValid;
 };
 
-/// Where a lane's sums lie in an atom's result: in runs along a row, each
-/// `rowStep` below the one before.
-struct SumPlaces {
+/// The part of the result that one atom computes, and where a lane's four sums
+/// lie in it.
+struct SumLayout {
+  int64_t rows, columns;
+  /// Of the first sum.
   Val row, column;
-  int64_t run, rowStep;
+  /// How many sums are neighbors in a row, and where each such run starts, as
+  /// (row, column) from the first.
+  int64_t run;
+  SmallVector<std::pair<int64_t, int64_t>, 4> runStarts;
+  /// The words of padding after a row with which a wave stores them without
+  /// conflict.
+  int64_t padding;
 };
 
 class Device : public VectorCodec {
@@ -73,8 +81,8 @@ public:
   /// The row of an operand that a lane serves, and which quarter of K.
   virtual std::pair<Val, Val> getRowAndQuarter(Val lane) = 0;
   /// `sums` plus a product in which each lane gives eight 16-bit values, as
-  /// four i32, of each of its rows.
-  virtual Val multiplyOctets(const MatrixAtom &atom, ArrayRef<Val> lhs, Val rhs,
+  /// four i32, of its row of `lhs` and of each of its rows of `rhs`.
+  virtual Val multiplyOctets(const MatrixAtom &atom, Val lhs, ArrayRef<Val> rhs,
                              Val sums) = 0;
   /// The eight codes in `bytes` as floats of type `wide`, times a power of two
   /// if its E8M0 code is given. Null if no instruction does that.
@@ -84,7 +92,7 @@ public:
   virtual Val narrowPairs(const Encoding &encoding, Val values);
   virtual std::unique_ptr<Multiplier>
   createScaledMultiplier(const MultiplierSetup &setup) = 0;
-  virtual SumPlaces getSumPlaces(Val lane) = 0;
+  virtual SumLayout getSumLayout(const MatrixAtom &atom, Val lane) = 0;
   /// A lane's four sums of one atom, all zero, in the form that atoms take.
   virtual Val startSums() = 0;
   /// From that form to a vector, after the last multiply.

@@ -8,6 +8,7 @@
 //     multiply
 
 #include "Codegen/GPU/TileStore.h"
+#include "mlir/Dialect/LLVMIR/LLVMAttrs.h"
 
 using namespace mlir;
 using namespace mlir::bfp;
@@ -17,6 +18,14 @@ namespace {
 /// Workgroups that run together take a patch of this many tiles down, and as
 /// many as it takes across, so that they share both operands in L2.
 constexpr int64_t kPatchRows = 8;
+
+Attribute getNoUnrolling(MLIRContext *context) {
+  auto unroll = LLVM::LoopUnrollAttr::get(
+      context, /*disable=*/BoolAttr::get(context, true), {}, {}, {}, {}, {},
+      {});
+  return LLVM::LoopAnnotationAttr::get(context, {}, {}, {}, unroll, {}, {}, {},
+                                       {}, {}, {}, {}, {}, {}, {}, {});
+}
 
 /// One operand's parts, and where they start in a stage.
 struct StagedTensor {
@@ -168,8 +177,8 @@ private:
     auto emitPrologue = [&](Val step) { emitCopies(step, step * stageBytes); };
     b.emitLoop(b.constant(b.i32, 0), ahead, 1, emitPrologue);
 
-    int64_t atoms = tile.getWaveRows() / GpuFamily::kAtomRows *
-                    tile.getWaveColumns() / device.family.atomColumns;
+    int64_t atoms = tile.getWaveRows() * tile.getWaveColumns() /
+                    (4 * device.family.waveSize);
     Vals carried(atoms, device.startSums());
     // The offsets of the stage to read, and of the one to fill.
     carried.append(
@@ -188,6 +197,10 @@ private:
       values.append({select(toRead == ahead * stageBytes, 0, next), toRead});
       return values;
     });
+    // One step already holds as much code as is worth having.
+    Value(carried.front())
+        .getDefiningOp()
+        ->setAttr("loop_annotation", getNoUnrolling(b.getContext()));
     carried.truncate(atoms);
     for (Val &sums : carried)
       sums = device.finishSums(sums);

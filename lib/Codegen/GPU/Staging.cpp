@@ -117,8 +117,12 @@ void StagedPart::emitAsyncCopies(Val step, Val target, Val stage) const {
     Piece piece = locate(b.constant(b.i32, first / threads));
     Val isValid = hasWholeSteps ? piece.hasSource
                                 : piece.hasSource & (piece.column < remaining);
+    // A branch that whole waves take keeps the loop's counters in scalar
+    // registers.
+    Val own =
+        countLanes() >= kernel->device.family.waveSize ? waveStart : thread;
     Val takesPart =
-        countLanes() >= threads ? b.constant(b.i1, 1) : thread < countLanes();
+        countLanes() >= threads ? b.constant(b.i1, 1) : own < countLanes();
     b.emitIf(takesPart, [&] {
       kernel->device.copyAsync(
           {base, start, piece.rowOffset + piece.column,

@@ -10,9 +10,8 @@ void TileStore::emit(Val shared, const WavePlace &wave,
                      ArrayRef<Val> sums) const {
   Emitter &b = kernel.b;
   Device &device = kernel.device;
-  SumPlaces places = device.getSumPlaces(wave.lane);
-  // The padding spreads the rows that a wave writes together over the banks.
-  int64_t pitch = (tile.getColumns() + 16 / places.run) * 4, rounds = 1;
+  SumLayout places = multiplier.getSumLayout();
+  int64_t pitch = (tile.getColumns() + places.padding) * 4, rounds = 1;
   while (tile.getSplits() * tile.getRows() / rounds * pitch >
          device.family.sharedBytes)
     rounds *= 2;
@@ -21,7 +20,7 @@ void TileStore::emit(Val shared, const WavePlace &wave,
   kernel.launch.sharedBytes =
       std::max(kernel.launch.sharedBytes, tile.getSplits() * rows * pitch);
 
-  int64_t columnAtoms = tile.getWaveColumns() / device.family.atomColumns;
+  int64_t columnAtoms = tile.getWaveColumns() / places.columns;
   int64_t runsPerRow = tile.getColumns() / kRun;
   Val ownRow = wave.split * rows + places.row;
   ownRow = ownRow + wave.row / rounds;
@@ -32,12 +31,13 @@ void TileStore::emit(Val shared, const WavePlace &wave,
     size_t count = sums.size() / rounds;
     for (auto [atom, vector] :
          llvm::enumerate(sums.slice(round * count, count)))
-      for (int64_t first = 0; first < vector.getLanes(); first += places.run) {
-        int64_t row = atom / columnAtoms * GpuFamily::kAtomRows +
-                      first / places.run * places.rowStep;
-        Val address = own + (row * pitch + atom % columnAtoms *
-                                               device.family.atomColumns * 4);
-        b.store(vector.slice(first, places.run), address, places.run * 4);
+      for (auto [i, start] : llvm::enumerate(places.runStarts)) {
+        int64_t row = atom / columnAtoms * places.rows + start.first;
+        Val address =
+            own + (row * pitch +
+                   (atom % columnAtoms * places.columns + start.second) * 4);
+        b.store(vector.slice(i * places.run, places.run), address,
+                places.run * 4);
       }
     device.barrier();
 

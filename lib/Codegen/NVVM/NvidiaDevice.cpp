@@ -82,13 +82,15 @@ public:
     return {lane / 4, lane % 4};
   }
 
-  // 9.7.14.5.8: registers alternate between the two rows of a lane.
-  Val multiplyOctets(const MatrixAtom &atom, ArrayRef<Val> lhs, Val rhs,
+  // 9.7.14.5.8: the first operand's registers alternate between a lane's two
+  // rows, which suits values that were just computed. So the weights go there,
+  // transposing the result.
+  Val multiplyOctets(const MatrixAtom &atom, Val lhs, ArrayRef<Val> rhs,
                      Val sums) override {
     bool isF16 = atom.element == "f16";
     for (int64_t first : {0, 2}) {
-      Vals operands = {lhs[0][first],     lhs[1][first], lhs[0][first + 1],
-                       lhs[1][first + 1], rhs[first],    rhs[first + 1]};
+      Vals operands = {rhs[0][first],     rhs[1][first], rhs[0][first + 1],
+                       rhs[1][first + 1], lhs[first],    lhs[first + 1]};
       for (Val &operand : operands)
         operand = isF16 ? operand.as(b.f16) : operand;
       operands.append(getRegisters(sums));
@@ -135,8 +137,11 @@ public:
     return createScaledMma(setup);
   }
 
-  SumPlaces getSumPlaces(Val lane) override {
-    return {lane / 4, lane % 4 * 2, 2, 8};
+  SumLayout getSumLayout(const MatrixAtom &atom, Val lane) override {
+    auto [group, quarter] = getRowAndQuarter(lane);
+    if (atom.isScaled())
+      return {16, 8, group, quarter * 2, 2, {{0, 0}, {8, 0}}, 8};
+    return {8, 16, quarter * 2, group, 1, {{0, 0}, {1, 0}, {0, 8}, {1, 8}}, 4};
   }
 
   Val decode(const Encoding &encoding, Val codes) override {

@@ -78,10 +78,12 @@ private:
 
   /// The rows whose scales a wave holds in one register. With thread selectors
   /// that is 32, but each selector that differs costs an instruction too, so
-  /// they pay only where each word needs work.
+  /// they pay only where each word needs work, or widening FP4 leaves no
+  /// registers to spare.
   int64_t countRowsPerWord(const OperandTile &tile) const {
-    return hasSignedScales() ? std::min<int64_t>(32, tile.waveRows)
-                             : getAtomRows(tile);
+    bool widensFp4 = lhs.slotPayload == 8 || rhs.slotPayload == 8;
+    return hasSignedScales() || widensFp4 ? std::min<int64_t>(32, tile.waveRows)
+                                          : getAtomRows(tile);
   }
 
   ScaleOperand selectScale(const OperandTile &tile, ArrayRef<Val> words,

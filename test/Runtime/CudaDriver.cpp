@@ -1,0 +1,96 @@
+#include "TestDevice.h"
+
+#include <cuda.h>
+
+#include <bit>
+
+using namespace test_device;
+
+static CUresult check(bool holds) {
+  return holds ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+static void *toPointer(CUdeviceptr address) {
+  return std::bit_cast<void *>(address);
+}
+
+static CUresult allocateInto(CUdeviceptr *address, size_t bytes,
+                             bool isTemporary) {
+  *address = reinterpret_cast<CUdeviceptr>(allocate(bytes, isTemporary));
+  return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *, CUdevice) {
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
+CUresult cuCtxSynchronize() { return CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream stream) {
+  return check(stream == getStream());
+}
+
+CUresult cuCtxGetId(CUcontext, unsigned long long *id) {
+  *id = 1;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult status, const char **text) {
+  *text =
+      status == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "invalid argument";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned) {
+  *stream = static_cast<CUstream>(getStream());
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  return allocateInto(address, bytes, false);
+}
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream) {
+  return allocateInto(address, bytes, true);
+}
+CUresult cuMemFree(CUdeviceptr address) {
+  return check(release(toPointer(address)));
+}
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  return check(stream == getStream() && release(toPointer(address)));
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
+  return check(copy(toPointer(to), from, bytes));
+}
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
+  return check(copy(to, toPointer(from), bytes));
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                           CUstream stream) {
+  return check(stream == getStream() &&
+               copy(toPointer(to), toPointer(from), bytes));
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+  *module = static_cast<CUmodule>(getStream());
+  return check(loadModule(image));
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
+  *function = static_cast<CUfunction>(getFunction(name));
+  return check(*function);
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
+                            int value) {
+  allowSharedBytes(function, value);
+  return check(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY,
+                        unsigned gridZ, unsigned threadsX, unsigned threadsY,
+                        unsigned threadsZ, unsigned sharedBytes,
+                        CUstream stream, void **arguments, void **extra) {
+  return check(
+      gridY * gridZ * threadsY * threadsZ == 1 && !extra &&
+      launch(function, gridX, threadsX, sharedBytes, stream, arguments));
+}

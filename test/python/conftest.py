@@ -1,0 +1,6 @@
+import os
+from pathlib import Path
+
+# The tools, and any of NVIDIA's that ./dev has linked beside them.
+TOOLS = os.environ.get("BFP_TOOLS_DIR", Path(__file__).parents[2] / "build" / "bin")
+os.environ["PATH"] = f"{TOOLS}{os.pathsep}{os.environ['PATH']}"

@@ -1,0 +1,226 @@
+"""What emulation cannot see: that kernels assemble, to the right instructions, and their manifests."""
+
+import itertools
+import json
+import math
+import operator
+import re
+import subprocess
+
+import bfp
+import numpy as np
+import pytest
+from disassembly import disassemble, find_main_loop
+from gpu_counts import compile_ours, count_bank_conflicts
+from reference import DENSE, FLOAT_ELEMENTS, NAMED, Format, decode
+from samples import summable
+from test_gpu import GPUS
+
+
+def compile_file(folder, source, target, kind="binary"):
+    command = ["bfp-compile", f"--target={target}", f"--emit={kind}", "-o", folder / kind]
+    subprocess.run(command, input=source.encode(), check=True)
+    return folder / kind
+
+
+def spell_matmul(name, left, right, m="48", n="80", k="256"):
+    x = f"tensor<{m}x{k}x{left}>" if left in DENSE else f"!bfp.tensor<{m}x{k}, {left}>"
+    w, y = f"!bfp.tensor<{n}x{k}, {right}>", f"tensor<{m}x{n}xf32>"
+    return f"""func.func @{name}(%x: {x}, %w: {w}) -> {y} {{
+      %y = bfp.matmul %x, %w transpose_b : {x}, {w} -> {y}
+      return %y : {y}
+    }}"""
+
+
+def spell_conversions(format, shape="?x?"):
+    dense, blocked = f"tensor<{shape}xf32>", f"!bfp.tensor<{shape}, {format}>"
+    return f"""func.func @f(%x: {dense}) -> {dense} {{
+      %q = bfp.quantize %x : {dense} to {blocked}
+      %y = bfp.dequantize %q : {blocked} to {dense}
+      return %y : {dense}
+    }}"""
+
+
+def compile_all_pairs(folder, target):
+    pairs = list(itertools.product(FLOAT_ELEMENTS, repeat=2))
+    source = "\n".join(spell_matmul(x + w, Format(x), Format(w)) for x, w in pairs)
+    instructions = disassemble(compile_file(folder, source, target), target)
+    assert not any(each.spills for each in instructions)
+    return pairs, [each for each in instructions if each.flops]
+
+
+@pytest.mark.parametrize("target", ["sm_120a", "sm_121a"])
+def test_every_pair_is_a_scaled_mma_on_nvidia(tmp_path, target):
+    pairs, found = compile_all_pairs(tmp_path, target)
+    wanted = {f"QMMA.SF.16832.F32.{x}.{w}.E8".upper() for x, w in pairs if {x, w} != {"e2m1"}}
+    assert {each.name for each in found} == wanted | {"OMMA.SF.16864.F32.E2M1.E2M1.E8"}
+
+
+def test_every_pair_is_a_scaled_mfma_on_amd(tmp_path):
+    _, found = compile_all_pairs(tmp_path, "gfx950")
+    assert {each.name for each in found} == {"v_mfma_scale_f32_16x16x128_f8f6f4"}
+    formats = {tuple(re.findall(r"(?:cbsz|blgp):\d", each.operands)) for each in found}
+    assert len(formats) == 25
+
+
+@pytest.mark.parametrize(
+    ("target", "x", "w", "instruction"),
+    [
+        ("sm_120a", "mxfp4", "mxfp4", "OMMA.SF.16864.F32.E2M1.E2M1.E8"),
+        ("sm_120a", "nvfp4", "nvfp4", "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X"),
+        ("sm_120a", "mxfp8", "mxfp4", "QMMA.SF.16832.F32.E4M3.E2M1.E8"),
+        ("sm_120a", "mxfp6_e2m3", "mxfp8", "QMMA.SF.16832.F32.E2M3.E4M3.E8"),
+        ("sm_120a", "bf16", "mxfp4", "HMMA.16816.F32.BF16"),
+        ("sm_120a", "mxint8", "mxint8", "HMMA.16816.F32.BF16"),
+        ("gfx950", "mxfp4", "mxfp4", "v_mfma_scale_f32_16x16x128_f8f6f4"),
+        ("gfx950", "mxfp8", "mxfp8", "v_mfma_scale_f32_16x16x128_f8f6f4"),
+        ("gfx950", "mxfp6_e2m3", "mxfp4", "v_mfma_scale_f32_16x16x128_f8f6f4"),
+        ("gfx950", "nvfp4", "nvfp4", "v_mfma_f32_16x16x32_f16"),
+        ("gfx950", "bf16", "mxfp4", "v_mfma_f32_16x16x32_bf16"),
+    ],
+)
+@pytest.mark.parametrize("m", [16, 4096])
+def test_main_loops_are_pipelined_without_spills_or_conflicts(
+    tmp_path, target, x, w, instruction, m
+):
+    kernel = compile_ours(tmp_path, target, x, w, m, 4096, 4096)
+    instructions = disassemble(tmp_path / "binary", target)
+    loop = find_main_loop(instructions)
+    assert {each.name for each in loop if each.flops} == {instruction}
+    assert not any(each.spills for each in instructions)
+    loads = [
+        each
+        for each in loop
+        if each.name.startswith(("LDG.", "LDGSTS", "buffer_load", "global_load"))
+    ]
+    assert loads
+    assert all(each.name.startswith("LDGSTS") or each.operands.endswith("lds") for each in loads)
+    # LLVM must add no wait for the copies that were just started, and no loop over lanes.
+    assert sum("vmcnt" in each.operands for each in loop) <= 1
+    assert not any(each.name.startswith("v_readfirstlane") for each in loop)
+    assert count_bank_conflicts(tmp_path, kernel) == 0
+
+
+def test_no_mfma_sinks_into_a_divergent_branch(tmp_path):
+    """Ragged sizes make the stores conditional, which is what tempts LLVM 22."""
+    source = spell_matmul("f", "mxfp4", "mxfp4", "13", "7", "512")
+    instructions = disassemble(compile_file(tmp_path, source, "gfx950"), "gfx950")
+    last = max(i for i, each in enumerate(instructions) if each.flops)
+    first = min(i for i, each in enumerate(instructions) if each.flops)
+    assert not any(
+        "exec" in each.name or "exec," in each.operands for each in instructions[first:last]
+    )
+    # The sums are complete before the barriers that precede any store.
+    assert sum(each.name == "s_barrier" for each in instructions[last:]) == 2
+
+
+@pytest.mark.parametrize(
+    ("target", "format", "wanted"),
+    [
+        ("gfx950", "mxfp4", ["v_cvt_scalef32_pk_fp4_f32", "v_cvt_scalef32_pk_f32_fp4"]),
+        ("gfx950", "mxfp8_e4m3", ["v_cvt_scalef32_pk_fp8_f32", "v_cvt_scalef32_pk_f32_fp8"]),
+        ("gfx950", "mxfp8_e5m2", ["v_cvt_scalef32_pk_bf8_f32", "v_cvt_scalef32_pk_f32_bf8"]),
+        ("gfx950", "mxfp6_e2m3", ["ds_bpermute"]),
+        ("gfx950", "nvfp4", ["v_cvt_scalef32_pk_fp4_f32", "global_atomic_smax"]),
+        ("sm_120a", "mxfp4", ["F2FP.SATFINITE.E2M1", "F2FP.F16.E2M1"]),
+        ("sm_120a", "mxfp6_e3m2", ["F2FP.SATFINITE.E3M2", "F2FP.F16.E3M2"]),
+        ("sm_120a", "nvfp4", ["F2FP.SATFINITE.E2M1", "F2FP.SATFINITE.E4M3"]),
+    ],
+)
+def test_conversions_use_the_hardware_but_not_what_llvm_miscompiles(
+    tmp_path, target, format, wanted
+):
+    names = " ".join(
+        each.name
+        for each in disassemble(compile_file(tmp_path, spell_conversions(format), target), target)
+    )
+    for name in wanted:
+        assert name in names
+    assert "2xpk16" not in names
+    assert not re.search("scratch_|STL|flat_", names)
+
+
+@pytest.mark.parametrize("target", GPUS)
+def test_kernels_for_dynamic_sizes_and_split_operands_assemble(tmp_path, target):
+    pairs = [("mxfp4", "mxfp4"), ("f32", "mxfp6_e3m2"), ("f16", Format("int8", 8, "f32"))]
+    source = "\n".join(spell_matmul(f"f{i}", *pair, "?", "?", "?") for i, pair in enumerate(pairs))
+    instructions = disassemble(compile_file(tmp_path, source, target), target)
+    assert len({each.name for each in instructions if each.flops}) == 2
+
+
+OPERATORS = {
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.floordiv,
+    "le": operator.le, "select": lambda condition, a, b: a if condition else b,
+}  # fmt: skip
+
+
+def evaluate(expression, sizes):
+    if isinstance(expression, list):
+        return OPERATORS[expression[0]](*(evaluate(each, sizes) for each in expression[1:]))
+    return sizes[expression] if isinstance(expression, str) else expression
+
+
+def launch_by_manifest(folder, source, target, sizes, only_last=False):
+    """Acts as a runtime that knows only the manifest. Pointers are the files of their names."""
+    compile_file(folder, source, target)
+    ir = compile_file(folder, source, target, "llvm").read_text()
+    for kernel in json.loads((folder / "binary.json").read_text())["kernels"]:
+        if not (grid := evaluate(kernel["grid"], sizes)):
+            continue
+        assert all(evaluate(each["holds"], sizes) for each in kernel["requirements"])
+        if only_last:
+            call = r"(tail )?call [^@\n]*@llvm\.(nvvm\.read\.ptx\.sreg\.ctaid|amdgcn\.workgroup\.id)\.x\(\).*"
+            (folder / "llvm").write_text(re.sub(call, f"add i32 0, {grid - 1}", ir))
+        arguments = [
+            str(folder / each["name"] if each["kind"] == "pointer" else sizes[each["name"]])
+            for each in kernel["arguments"]
+        ]
+        options = [f"--entry={kernel['name']}", f"--grid={1 if only_last else grid}",
+                   f"--workgroup={kernel['threads']}", f"--shared={kernel['shared_bytes']}"]  # fmt: skip
+        subprocess.run(
+            ["bfp-emulate", folder / "llvm", *options, *arguments], check=True, capture_output=True
+        )
+
+
+def make_file(folder, name, shape, dtype=np.uint8, end=None):
+    """A sparse file of zeros whose last rows are `end`."""
+    array = np.memmap(folder / name, dtype, "w+", shape=shape)
+    if end is not None:
+        array[-len(end) :] = end
+    return array
+
+
+@pytest.mark.parametrize("target", GPUS)
+@pytest.mark.parametrize(("m", "n"), [(7, 50), (150, 140), (3, 1 << 24), (1 << 24, 128)])
+def test_a_manifest_is_enough_to_launch_and_tensors_may_pass_2_to_the_31(tmp_path, target, m, n):
+    """Of the huge cases only the last workgroup runs, which has the highest addresses."""
+    rng, k, is_huge = np.random.default_rng(0), 1024, max(m, n) > 1000
+    rows, columns = (min(m, 8), 8) if is_huge else (m, n)
+    x, w = summable(rng, NAMED["mxfp4"], (rows, k)), summable(rng, NAMED["mxfp4"], (columns, k))
+    for name, tensor, count in (("lhs", x, m), ("rhs", w, n)):
+        make_file(tmp_path, f"{name}_codes", (count, k // 2), end=tensor.codes)
+        make_file(tmp_path, f"{name}_scales", (count, k // 32), end=tensor.scales)
+    y = make_file(tmp_path, "result", (m, n), np.float32)
+    sizes = {"lhs_size0": m, "lhs_size1": k, "rhs_size0": n, "rhs_size1": k}
+    launch_by_manifest(
+        tmp_path, spell_matmul("f", "mxfp4", "mxfp4", "?", "?", "?"), target, sizes, is_huge
+    )
+    np.testing.assert_array_equal(y[-rows:, -columns:], decode(x) @ decode(w).T)
+
+
+@pytest.mark.parametrize("target", GPUS)
+def test_quantizing_past_2_to_the_31(tmp_path, target):
+    shape = (1 << 21, 2048)
+    assert math.prod(shape) > 2**31
+    row = np.random.default_rng(1).standard_normal((1, 2048)).astype(np.float16)
+    make_file(tmp_path, "source", shape, np.float16, row)
+    codes = make_file(tmp_path, "result_codes", (shape[0], 1024))
+    scales = make_file(tmp_path, "result_scales", (shape[0], 64))
+    source = """func.func @f(%x: tensor<?x2048xf16>) -> !bfp.tensor<?x2048, mxfp4> {
+      %q = bfp.quantize %x : tensor<?x2048xf16> to !bfp.tensor<?x2048, mxfp4>
+      return %q : !bfp.tensor<?x2048, mxfp4>
+    }"""
+    launch_by_manifest(tmp_path, source, target, {"source_size0": shape[0]}, only_last=True)
+    wanted = bfp.quantize(row, "mxfp4")
+    np.testing.assert_array_equal(codes[-1:], wanted.codes)
+    np.testing.assert_array_equal(scales[-1:], wanted.scales)

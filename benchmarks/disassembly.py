@@ -66,7 +66,7 @@ def disassemble(binary: Path, target: str) -> list[Instruction]:
 
 
 def find_main_loop(instructions: list[Instruction]) -> list[Instruction]:
-    """The span of the backward branches that enclose matrix instructions, in a binary of one kernel."""
+    """The span of the backward branches round matrix instructions, in a binary of one kernel."""
     matrix = [each.address for each in instructions if each.flops]
     loops = [
         (each.target, each.address)

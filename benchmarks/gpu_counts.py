@@ -75,7 +75,7 @@ def compile_ours(
 
 
 def count_bank_conflicts(folder: Path, kernel: dict[str, Any]) -> int:
-    """Emulates one workgroup on zeros. The count covers the whole kernel, not only its main loop."""
+    """Emulates one workgroup on zeros, and counts the conflicts inside any of its loops."""
     files = []
     for argument in kernel["arguments"]:
         files.append(folder / argument["name"])
@@ -90,7 +90,8 @@ def count_bank_conflicts(folder: Path, kernel: dict[str, Any]) -> int:
     ]
     command = ["bfp-emulate", str(folder / "llvm"), *options, *map(str, files)]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return sum(int(line.split()[1]) for line in report.splitlines()[1:])
+    rows = (map(int, line.split()[:3]) for line in report.splitlines()[1:])
+    return sum(conflicts for _, conflicts, loop_depth in rows if loop_depth)
 
 
 def find_tritons_best(target: str, x: str, w: str, m: int) -> tuple[float, str]:
@@ -98,7 +99,8 @@ def find_tritons_best(target: str, x: str, w: str, m: int) -> tuple[float, str]:
     configurations = {}
     loads = [(False, False), (True, False)] + [(True, True)] * (target == "sm_120a")
     for (tile, warps, stages), (shuffled, tma) in itertools.product(TRITON_TILES[target, m], loads):
-        label = f"{'x'.join(map(str, tile))}, {warps} warps, {stages} stages{', shuffled' * shuffled}{', TMA' * tma}"
+        label = f"{'x'.join(map(str, tile))}, {warps} warps, {stages} stages"
+        label += ", shuffled" * shuffled + ", TMA" * tma
         configurations[f"{target} {x} {w} {m}: {label}"] = {
             "target": target,
             "x": x,

@@ -29,10 +29,12 @@ double issue(int productsPerLane, Step step) {
 
 } // namespace
 
+// NOLINTBEGIN(bugprone-macro-parentheses): asm takes only a bare literal.
 #define ISSUE(products, text)                                                  \
   issue(products, [](Vector &sum, Vector x) {                                  \
     asm volatile(text : "+v"(sum) : "v"(x));                                   \
   })
+// NOLINTEND(bugprone-macro-parentheses)
 
 extern "C" {
 

@@ -3,6 +3,12 @@ configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
 add_subdirectory(Runtime)
 
+# These are compiled where they are used. The target tells clang-tidy how.
+add_library(bfp-lint-only OBJECT EXCLUDE_FROM_ALL
+  ${PROJECT_SOURCE_DIR}/benchmarks/limits.cpp
+  ${PROJECT_SOURCE_DIR}/examples/call_library.c)
+target_compile_options(bfp-lint-only PRIVATE -march=native)
+
 get_property(tools GLOBAL PROPERTY BFP_TOOLS)
 add_custom_target(check-bfp
   COMMAND ${BFP_LIT} --succinct --verbose ${CMAKE_CURRENT_BINARY_DIR}

@@ -55,11 +55,13 @@ bool describeBuffers(const Parameter &parameter, BfpValue &value) {
   const ValueType &type = *parameter.type;
   value.bufferCount = type.storage ? parameter.parts.size() : 1;
   int64_t room = BlockTensorType::kMaxElements;
-  for (int64_t size : getSizes(value.shape))
-    if (size < 0 || (size > 0 && (room /= size) == 0))
+  for (int64_t size : getSizes(value.shape)) {
+    if (size < 0 || size > room)
       return fail(llvm::formatv(
           "the size {0} is negative, or takes a tensor past 2^48 elements",
           size));
+    room /= std::max<int64_t>(size, 1);
+  }
   for (size_t i = 0; i < value.bufferCount; ++i) {
     BfpBuffer &buffer = value.buffers[i];
     buffer = {nullptr, size_t(type.itemBytes), value.shape,
@@ -169,6 +171,11 @@ struct BfpModule {
                            describeAll(code.signature.results)});
   }
 
+  const char *save(const auto &printable) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it adds a NUL.
+    return strings.save(keepText(printable)).data();
+  }
+
   Parameter describe(const ValueType &type) {
     if (!type.storage)
       return {&type,
@@ -176,10 +183,8 @@ struct BfpModule {
               {type.spelling.c_str(), type.isTensor, type.element.c_str()}};
     return {&type,
             type.storage->getParts(),
-            {type.spelling.c_str(), true, nullptr,
-             strings.save(keepText(type.storage->format)).data(),
-             strings.save(keepText(type.storage->layout)).data(),
-             type.storage->axis}};
+            {type.spelling.c_str(), true, nullptr, save(type.storage->format),
+             save(type.storage->layout), type.storage->axis}};
   }
 
   Executable executable;

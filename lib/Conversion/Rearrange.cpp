@@ -150,8 +150,8 @@ void bfp::emitSlice(Emitter &b, const SplitTensor &source, int64_t axis,
   int bits = storage.format.element->bits;
   bool cutsBytes = axis == storage.rank - 1 &&
                    !isBlockedAlongRows(source.type) &&
-                   !(hasWholeByteRows(result.type) &&
-                     offset.getConstant().value_or(1) * bits % 8 == 0);
+                   (!hasWholeByteRows(result.type) ||
+                    offset.getConstant().value_or(1) * bits % 8 != 0);
   result.parts[0] = !cutsBytes
                         ? slicePart(0)
                         : gatherCodes(b, source, result, [&](Vals index) {

@@ -22,10 +22,13 @@ BlockTensorType::verify(function_ref<InFlightDiagnostic()> emitError,
   if (rank < 1 || rank > kMaxRank)
     return emitError() << "rank " << rank << " is not from 1 to " << kMaxRank;
   int64_t room = kMaxElements;
-  for (int64_t size : shape)
-    if (ShapedType::isStatic(size) && size != 0 && (room /= size) <= 0)
+  for (int64_t size : shape) {
+    if (ShapedType::isStatic(size) && size != 0)
+      room /= size;
+    if (room <= 0)
       return emitError() << "size " << size
                          << " takes the tensor past the limit of 2^48 elements";
+  }
   if (axis < 0 || axis >= rank)
     return emitError() << "block axis " << axis
                        << " is not an axis of a tensor of rank " << rank;

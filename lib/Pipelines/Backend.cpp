@@ -48,9 +48,18 @@ void bfp::optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   llvm::ModuleAnalysisManager modules;
   llvm::PipelineTuningOptions tuning;
   tuning.LoopUnrolling = tuning.LoopVectorization = false;
-  llvm::PassBuilder builder(&machine, machine.getTargetTriple().isGPU()
-                                          ? tuning
-                                          : llvm::PipelineTuningOptions());
+  // Narrower loads would break a layout of shared memory that is free of bank
+  // conflicts.
+  llvm::PassInstrumentationCallbacks callbacks;
+  callbacks.registerShouldRunOptionalPassCallback(
+      [](StringRef pass, const llvm::Any &) {
+        return pass != "VectorCombinePass";
+      });
+  llvm::PassBuilder builder(&machine,
+                            machine.getTargetTriple().isGPU()
+                                ? tuning
+                                : llvm::PipelineTuningOptions(),
+                            std::nullopt, &callbacks);
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(components);
   builder.registerFunctionAnalyses(functions);

@@ -131,11 +131,13 @@ llvm::Expected<Compilation> Compilation::run(llvm::MemoryBufferRef source,
            llvm::map_to_vector<0>(function.getResultTypes(), ValueType::get)});
   if (failed(lower(*module, options)))
     return diagnostics.takeError();
-  if (wanted->getGpu() &&
-      !(result.device = DeviceCode::extract(*module, *wanted, *result.context)))
-    return diagnostics.takeError();
-  if (!(result.module =
-            translateModuleToLLVMIR(*module, *result.context, "bfp")))
+  if (wanted->getGpu()) {
+    result.device = DeviceCode::extract(*module, *wanted, *result.context);
+    if (!result.device)
+      return diagnostics.takeError();
+  }
+  result.module = translateModuleToLLVMIR(*module, *result.context, "bfp");
+  if (!result.module)
     return diagnostics.takeError();
 
   if (options.emulate)

@@ -59,7 +59,7 @@ public:
       fail("cannot create a temporary folder: " + code.message());
   }
   Workshop(const Workshop &) = delete;
-  ~Workshop() { (void)llvm::sys::fs::remove_directories(folder); }
+  ~Workshop() { std::ignore = llvm::sys::fs::remove_directories(folder); }
 
   std::string getPath(const Twine &name) const {
     return (folder + "/" + name).str();

@@ -64,13 +64,17 @@ enum { Buckets = 1021 };
 static Loaded *loaded[Buckets];
 static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
 
+static void *findSymbol(void *library, const char *name) {
+  void *symbol = library ? dlsym(library, name) : NULL;
+  if (!symbol && !driverError[0])
+    snprintf(driverError, sizeof driverError, "cannot load the GPU driver: %s",
+             dlerror());
+  return symbol;
+}
+
 static void loadDriver(void) {
   void *library = dlopen(CHOOSE("libcuda.so.1", "libamdhip64.so"), RTLD_NOW);
-#define BIND(field, name)                                                      \
-  if (!driverError[0] &&                                                       \
-      !(library && (*(void **)&driver.field = dlsym(library, name))))          \
-  snprintf(driverError, sizeof driverError, "cannot load the GPU driver: %s",  \
-           dlerror())
+#define BIND(field, name) *(void **)&driver.field = findSymbol(library, name)
   BIND(loadModule, CHOOSE("cuModuleLoadData", "hipModuleLoadData"));
   BIND(getFunction, CHOOSE("cuModuleGetFunction", "hipModuleGetFunction"));
   BIND(launch, CHOOSE("cuLaunchKernel", "hipModuleLaunchKernel"));

@@ -76,7 +76,7 @@ constexpr TileShape kAmdTiles[] = {{256, 256, 128, 64},
 /// Decoding needs registers too. Where only the weights need it, tall waves
 /// decode each of them least often.
 constexpr TileShape kDecodingTiles[] = {
-    {128, 128, 64, 64}, {64, 128, 64, 32}, {64, 64, 32, 32}, {32, 32, 16, 16}};
+    {128, 128, 64, 32}, {64, 128, 64, 32}, {64, 64, 32, 32}, {32, 32, 16, 16}};
 constexpr TileShape kWeightDecodingTiles[] = {
     {128, 128, 128, 32}, {64, 128, 64, 32}, {64, 64, 64, 16}, {32, 32, 16, 16}};
 /// With few rows, waves split K, so that narrow tiles can occupy every

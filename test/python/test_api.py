@@ -284,8 +284,9 @@ def test_errors(message):
         ERRORS[message]()
 
 
-def test_the_manuals_examples_run():
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_manuals_examples_run(page):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples
     threads = bfp.get_num_threads()
     exec("\n".join(examples), {})

@@ -88,6 +88,29 @@ def test_the_largest_tiles(target, x_name, w_name):
 
 
 @pytest.mark.parametrize("target", GPUS)
+@pytest.mark.parametrize(
+    ("x_name", "w_name"),
+    [
+        ("mxfp6_e2m3", "mxfp4"),
+        ("mxfp8_e4m3", "mxfp6_e3m2"),
+        ("nvfp4", "nvfp4"),
+        ("mxint8", "mxint8"),
+        ("bf16", "mxfp6_e2m3"),
+    ],
+)
+@pytest.mark.parametrize(("batch", "m"), [(1, 13), (2, 13), (1, 45), (1, 130), (2, 130), (4, 130)])
+def test_the_tiles_in_between(target, x_name, w_name, batch, m):
+    """The planner takes a dynamic N to be large, so the rows and the batch decide the tile."""
+    rng = np.random.default_rng(m)
+    x = summable(rng, NAMED.get(x_name, x_name), (batch, m, 640))
+    w = summable(rng, NAMED[w_name], (batch, 75, 640))
+    types, result = [spell(x), spell(w).replace("x75x", "x?x")], f"tensor<{batch}x{m}x?xf32>"
+    body = f"%r = bfp.matmul %a0, %a1 transpose_b : {types[0]}, {types[1]} -> {result}"
+    module = bfp.compile(samples.function(types, result, body), **emulated(target))
+    assert_exact(module.f(x, w), x, w)
+
+
+@pytest.mark.parametrize("target", GPUS)
 @pytest.mark.parametrize("seed", range(14))
 def test_random_pairs_batches_axes_and_orientations(target, seed):
     rng = np.random.default_rng([seed, GPUS.index(target)])
@@ -219,7 +242,8 @@ def test_a_whole_function_runs_on_the_gpu(target):
         }}
         %e = math.exp %y : tensor<?x24xf32>
         %zeros = arith.constant dense<0.0> : tensor<24xf32>
-        %sums = linalg.reduce {{ arith.addf }} ins(%e : tensor<?x24xf32>) outs(%zeros : tensor<24xf32>) dimensions = [0]
+        %sums = linalg.reduce {{ arith.addf }} ins(%e : tensor<?x24xf32>)
+            outs(%zeros : tensor<24xf32>) dimensions = [0]
         return %e, %sums : tensor<?x24xf32>, tensor<24xf32>
       }}"""
     y, sums = bfp.compile(source, **emulated(target)).f(x)
@@ -239,5 +263,5 @@ def test_activations_bias_and_cpu_packed_weights(target):
 
 
 def test_a_gpu_must_be_emulated():
-    with pytest.raises(bfp.Error, match="'gfx950' is a GPU.*emulate"):
+    with pytest.raises(bfp.Error, match=r"'gfx950' is a GPU.*emulate"):
         bfp.quantize(np.ones(32), "mxfp4", target="gfx950")

@@ -1,4 +1,4 @@
-"""What emulation cannot see: that kernels assemble, to the right instructions, and their manifests."""
+"""What emulation cannot see: the instructions that kernels assemble to, and their manifests."""
 
 import itertools
 import json
@@ -124,7 +124,7 @@ def test_no_mfma_sinks_into_a_divergent_branch(tmp_path):
         ("gfx950", "nvfp4", ["v_cvt_scalef32_pk_fp4_f32", "global_atomic_smax"]),
         ("sm_120a", "mxfp4", ["F2FP.SATFINITE.E2M1", "F2FP.F16.E2M1"]),
         ("sm_120a", "mxfp6_e3m2", ["F2FP.SATFINITE.E3M2", "F2FP.F16.E3M2"]),
-        ("sm_120a", "nvfp4", ["F2FP.SATFINITE.E2M1", "F2FP.SATFINITE.E4M3"]),
+        ("sm_120a", "nvfp4", ["F2FP.SATFINITE.E2M1", "RED"]),
     ],
 )
 def test_conversions_use_the_hardware_but_not_what_llvm_miscompiles(
@@ -169,14 +169,18 @@ def launch_by_manifest(folder, source, target, sizes, only_last=False):
             continue
         assert all(evaluate(each["holds"], sizes) for each in kernel["requirements"])
         if only_last:
-            call = r"(tail )?call [^@\n]*@llvm\.(nvvm\.read\.ptx\.sreg\.ctaid|amdgcn\.workgroup\.id)\.x\(\).*"
+            call = r"(tail )?call [^@\n]*@llvm\.\S+\.(ctaid|workgroup\.id)\.x\(\).*"
             (folder / "llvm").write_text(re.sub(call, f"add i32 0, {grid - 1}", ir))
         arguments = [
             str(folder / each["name"] if each["kind"] == "pointer" else sizes[each["name"]])
             for each in kernel["arguments"]
         ]
-        options = [f"--entry={kernel['name']}", f"--grid={1 if only_last else grid}",
-                   f"--workgroup={kernel['threads']}", f"--shared={kernel['shared_bytes']}"]  # fmt: skip
+        options = [
+            f"--entry={kernel['name']}",
+            f"--grid={1 if only_last else grid}",
+            f"--workgroup={kernel['threads']}",
+            f"--shared={kernel['shared_bytes']}",
+        ]
         subprocess.run(
             ["bfp-emulate", folder / "llvm", *options, *arguments], check=True, capture_output=True
         )

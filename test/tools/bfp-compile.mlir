@@ -34,7 +34,7 @@ func.func @decode(%q: !bfp.tensor<?, nvfp4>) -> tensor<?xbf16> {
 // RUN: not bfp-compile %s --emit=library 2>> %t/log
 // CHECK: error: --emit=library needs a path: give -o
 // RUN: not env CC=no-such-cc bfp-compile %s --emit=library -o %t/x.so 2>> %t/log
-// CHECK: error: linking a library needs the C compiler 'no-such-cc'
+// CHECK: error: cannot find no-such-cc; install it, or set CC
 // RUN: echo 'func.func @a.b() { return }' | not bfp-compile --emit=library -o %t/x.so 2>> %t/log
 // CHECK: error: the public function 'a.b' needs a name that is a C identifier
 // RUN: FileCheck %s < %t/log

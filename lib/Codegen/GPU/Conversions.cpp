@@ -166,10 +166,12 @@ void emitLargestMagnitude(TensorScaleOp op, DeviceKernel &kernel,
                                   flat, b.size(0), first + offset)))};
       })[0];
   Val largest = findLargest(kernel.device, own, waveSize);
+  bool isAmd = kernel.device.family.vendor == GpuFamily::Vendor::Amd;
   b.emitIf(lane == 0, [&] {
     LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::max,
                               operands.getResult({}).codes, largest,
-                              LLVM::AtomicOrdering::monotonic);
+                              LLVM::AtomicOrdering::monotonic,
+                              /*syncscope=*/isAmd ? "agent" : "device");
   });
 }
 

@@ -87,13 +87,16 @@ int64_t StagedPart::countCopies() const {
 StagedPart::Piece StagedPart::locate(Val pass) const {
   // Every count is a power of two, so the thread's share of each index and the
   // pass's never carry, and the pass's becomes a constant offset.
-  Val threadRow = thread / lanesPerRow,
-      passRow = pass * (kernel->launch.threads / lanesPerRow);
+  Val passStart = pass * kernel->launch.threads;
+  Val threadRow = thread / lanesPerRow, passRow = passStart / lanesPerRow;
+  // A row may take several passes.
+  Val lane = thread % lanesPerRow;
+  lane = lane | (passStart % lanesPerRow);
   Val ownRow = getSourceRow(threadRow % rowCount),
       addedRow = passRow % rowCount;
   Val ownSegment = threadRow / rowCount;
   Val segment = ownSegment + passRow / rowCount;
-  auto [within, hasSource] = locator(ownRow | addedRow, thread % lanesPerRow);
+  auto [within, hasSource] = locator(ownRow | addedRow, lane);
   Val column = segment * segmentBytes + within;
   if (rows.valid)
     return {min(ownRow | addedRow, rows.valid - 1) * rowBytes, column,

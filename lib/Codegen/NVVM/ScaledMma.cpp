@@ -2,7 +2,7 @@
 //
 // Every kind takes two slots of each row. Scales come four to a word, and a
 // byte selector steps through them. Their rows are stored so that the words
-// that one lane needs are neighbors, and one load gets four.
+// that one lane needs are neighbors, in lane order, and one load gets four.
 
 #include "Codegen/GPU/Multiplier.h"
 #include "Codegen/NVVM/Nvidia.h"
@@ -35,7 +35,9 @@ public:
     int64_t together = countRowsPerWord(tile), words = tile.waveRows / together;
     Val place = row % tile.waveRows, start = row - place;
     start = start + place % words * together;
-    return start + place / words;
+    Val holder = place / words;
+    start = start + holder % (together / 8) * 8;
+    return start + holder / (together / 8);
   }
   bool needsRepair() const override { return hasSignedScales(); }
 
@@ -95,9 +97,10 @@ private:
   Vals loadScaleWords(const OperandTile &tile, StagedOperand stage,
                       int64_t word) const {
     int64_t together = countRowsPerWord(tile), count = tile.waveRows / together;
-    Val row = lane % 4 * 8;
-    row = (row | (lane / 4)) % together;
-    Val address = stage.getScales(row * (count * 4)) + word * tile.rows * 4;
+    // Lane l supplies row l / 4 + l % 4 * 8, modulo `together`.
+    Val holder = lane / 4 * (together / 8);
+    holder = holder | (lane % (together / 8));
+    Val address = stage.getScales(holder * (count * 4)) + word * tile.rows * 4;
     Val loaded = b.load(address, b.vector(b.i32, count),
                         std::min(count * 4, kSlotBytes));
     Vals words;

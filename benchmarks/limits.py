@@ -27,7 +27,7 @@ class Limits:
             )
             self._library = ctypes.CDLL(str(library))
         self._library.readMemory.argtypes = [ctypes.c_size_t] * 4
-        mapping = mmap.mmap(-1, ROTATION_BYTES, mmap.MAP_PRIVATE)
+        mapping = mmap.mmap(-1, ROTATION_BYTES + CHUNK_BYTES, mmap.MAP_PRIVATE)
         mapping.madvise(mmap.MADV_HUGEPAGE)
         self._memory = np.frombuffer(mapping, np.uint64)
         self._memory[:] = np.arange(self._memory.size)
@@ -40,8 +40,11 @@ class Limits:
 
     def reading(self, level: str) -> tuple[Call, float]:
         """The call tries each access pattern; `level` is L3 or DRAM. The work is in bytes."""
-        footprint = ROTATION_BYTES if level == "DRAM" else CHUNK_BYTES
-        start = self._memory.ctypes.data
+        # L3 has a chunk of its own, which must never pass for DRAM.
+        offset, footprint = (
+            (0, ROTATION_BYTES) if level == "DRAM" else (ROTATION_BYTES, CHUNK_BYTES)
+        )
+        start = self._memory.ctypes.data + offset
         # The patterns share one rotation, so that none reads what another has just read.
         chunks = itertools.cycle(range(start, start + footprint, CHUNK_BYTES))
 

@@ -75,8 +75,11 @@ constexpr TileShape kAmdTiles[] = {{256, 256, 128, 64},
                                    {32, 32, 16, 16}};
 /// Decoding needs registers too. Where only the weights need it, tall waves
 /// decode each of them least often.
-constexpr TileShape kDecodingTiles[] = {
-    {128, 128, 64, 32}, {64, 128, 64, 32}, {64, 64, 32, 32}, {32, 32, 16, 16}};
+constexpr TileShape kDecodingTiles[] = {{128, 128, 64, 64},
+                                        {128, 128, 64, 32},
+                                        {64, 128, 64, 32},
+                                        {64, 64, 32, 32},
+                                        {32, 32, 16, 16}};
 constexpr TileShape kWeightDecodingTiles[] = {
     {128, 128, 128, 32}, {64, 128, 64, 32}, {64, 64, 64, 16}, {32, 32, 16, 16}};
 /// With few rows, waves split K, so that narrow tiles can occupy every
@@ -218,11 +221,12 @@ GpuPlanAttr bfp::planGpuMatmul(MatmulOp op, const Gpu &gpu) {
   const MatrixAtom &atom = chooseAtom(op, gpu);
   int64_t lhsTerms = countTerms(atom, op.getLhsOperandFormat());
   int64_t rhsTerms = countTerms(atom, op.getRhsOperandFormat());
-  ArrayRef<TileShape> large = kDecodingTiles;
+  bool isNvidia = gpu.family.vendor == GpuFamily::Vendor::Nvidia;
+  // NVIDIA's 255 registers do not hold the first.
+  ArrayRef<TileShape> large =
+      ArrayRef(kDecodingTiles).drop_front(isNvidia ? 1 : 0);
   if (atom.isScaled())
-    large = gpu.family.vendor == GpuFamily::Vendor::Nvidia
-                ? ArrayRef(kNvidiaTiles)
-                : ArrayRef(kAmdTiles);
+    large = isNvidia ? ArrayRef(kNvidiaTiles) : ArrayRef(kAmdTiles);
   else if (lhsTerms * rhsTerms > 1)
     large = large.take_back(2);
   else if (!op.getLhsOperandFormat().scale && op.getRhsOperandFormat().scale)

@@ -1,7 +1,8 @@
 find_program(BFP_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
-configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
+# This finds the vendors' headers, which lit's configuration names.
 add_subdirectory(Runtime)
+configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
 # These are compiled where they are used. The target tells clang-tidy how.
 add_library(bfp-lint-only OBJECT EXCLUDE_FROM_ALL

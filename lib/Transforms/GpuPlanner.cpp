@@ -68,11 +68,9 @@ constexpr TileShape kNvidiaTiles[] = {{128, 256, 64, 64},
                                       {64, 128, 32, 64},
                                       {64, 64, 32, 32},
                                       {32, 32, 16, 16}};
-constexpr TileShape kAmdTiles[] = {{256, 256, 128, 64},
-                                   {128, 256, 64, 64},
-                                   {128, 128, 64, 64},
-                                   {64, 64, 32, 32},
-                                   {32, 32, 16, 16}};
+constexpr TileShape kAmdTiles[] = {{256, 256, 128, 128}, {256, 256, 128, 64},
+                                   {128, 256, 64, 64},   {128, 128, 64, 64},
+                                   {64, 64, 32, 32},     {32, 32, 16, 16}};
 /// Decoding needs registers too. Where only the weights need it, tall waves
 /// decode each of them least often.
 constexpr TileShape kDecodingTiles[] = {{128, 128, 64, 64},
@@ -225,8 +223,12 @@ GpuPlanAttr bfp::planGpuMatmul(MatmulOp op, const Gpu &gpu) {
   // NVIDIA's 255 registers do not hold the first.
   ArrayRef<TileShape> large =
       ArrayRef(kDecodingTiles).drop_front(isNvidia ? 1 : 0);
+  // Without FP8, LLVM 22 moves the sums of AMD's first between registers.
+  bool hasFp8 = op.getLhsOperandFormat().element->bits == 8 ||
+                op.getRhsOperandFormat().element->bits == 8;
   if (atom.isScaled())
-    large = isNvidia ? ArrayRef(kNvidiaTiles) : ArrayRef(kAmdTiles);
+    large = isNvidia ? ArrayRef(kNvidiaTiles)
+                     : ArrayRef(kAmdTiles).drop_front(hasFp8 ? 0 : 1);
   else if (lhsTerms * rhsTerms > 1)
     large = large.take_back(2);
   else if (!op.getLhsOperandFormat().scale && op.getRhsOperandFormat().scale)

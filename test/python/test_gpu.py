@@ -1,6 +1,7 @@
 """GPU kernels on the emulator, against exact arithmetic and against the CPU's bytes."""
 
 import itertools
+import subprocess
 
 import bfp
 import numpy as np
@@ -69,21 +70,29 @@ def test_dynamic_sizes_choose_their_schedule_and_copies(monkeypatch, target, x_n
 
 @pytest.mark.parametrize("target", GPUS)
 @pytest.mark.parametrize(
-    ("x_name", "w_name"),
-    [("mxfp4", "mxfp4"), ("nvfp4", "nvfp4"), ("mxfp8_e4m3", "mxfp4"), ("bf16", "mxfp4")],
+    ("x_name", "w_name", "amd_tile", "nvidia_tile"),
+    [
+        ("mxfp4", "mxfp4", (256, 256), (128, 256)),
+        ("mxfp6_e3m2", "mxfp6_e2m3", (256, 256), (128, 256)),
+        ("mxfp8_e4m3", "mxfp4", (256, 256), (128, 256)),
+        ("mxfp8_e5m2", "mxfp8_e4m3", (256, 256), (128, 256)),
+        ("nvfp4", "nvfp4", (128, 128), (128, 256)),
+        ("bf16", "mxfp4", (128, 128), (128, 128)),
+    ],
 )
-def test_the_largest_tiles(target, x_name, w_name):
-    """The planner is shown a large batch, and then given a small one."""
+def test_the_largest_tiles(target, x_name, w_name, amd_tile, nvidia_tile):
+    """The planner takes dynamic sizes to be large, and two batches of them fill any GPU."""
     rng = np.random.default_rng(2)
-    x, w = (
-        summable(rng, NAMED.get(x_name, x_name), (1, 260, 768)),
-        summable(rng, NAMED[w_name], (1, 264, 768)),
+    x = summable(rng, NAMED.get(x_name, x_name), (2, 260, 768))
+    w = summable(rng, NAMED[w_name], (2, 264, 768))
+    types = [spell(x).replace("x260x", "x?x"), spell(w).replace("x264x", "x?x")]
+    body = f"%r = bfp.matmul %a0, %a1 transpose_b : {types[0]}, {types[1]} -> tensor<2x?x?xf32>"
+    source = samples.function(types, "tensor<2x?x?xf32>", body)
+    planned = subprocess.check_output(
+        ["bfp-opt", f"--bfp-plan-kernels=target={target}"], input=source, text=True
     )
-    types = [spell(x).replace("1x260", "?x?"), spell(w).replace("1x264", "?x?")]
-    source = f"""func.func @f(%x: {types[0]}, %w: {types[1]}) -> tensor<?x?x?xf32> {{
-      %y = bfp.matmul %x, %w transpose_b : {types[0]}, {types[1]} -> tensor<?x?x?xf32>
-      return %y : tensor<?x?x?xf32>
-    }}"""
+    rows, columns = amd_tile if target == "gfx950" else nvidia_tile
+    assert f"large = <rows = {rows}, columns = {columns}," in planned
     assert_exact(bfp.compile(source, **emulated(target)).f(x, w), x, w)
 
 

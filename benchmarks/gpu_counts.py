@@ -124,7 +124,7 @@ def find_tritons_best(target: str, x: str, w: str, m: int) -> tuple[float, str]:
         stdout=sys.stderr,
         check=True,
     )
-    counts = [(math.inf, "none that fits without spills")]
+    counts = [(math.inf, "none qualifies")]
     for name in configurations:
         instructions = disassemble(cache / name, target) if (cache / name).stat().st_size else []
         if (loop := find_main_loop(instructions)) and not any(each.spills for each in loop):

@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,8 +82,3 @@ def count_others_per_megaflop(loop: list[Instruction]) -> float:
     """No-ops are left out: an assembler adds more of them the less else there is to issue."""
     loop = [each for each in loop if each.name not in ("NOP", "s_nop")]
     return 1e6 * sum(not each.flops for each in loop) / sum(each.flops for each in loop)
-
-
-def summarize(loop: list[Instruction]) -> str:
-    counts = Counter(each.name.split(".")[0] for each in loop)
-    return ", ".join(f"{count} {name}" for name, count in counts.most_common())

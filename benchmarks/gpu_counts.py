@@ -57,19 +57,31 @@ TRITON_TILES = {
 BUILD = Path(__file__).parents[1] / "build"
 
 
+def compile_file(folder: Path, source: str, target: str, kind: str = "binary") -> Path:
+    command = ["bfp-compile", f"--target={target}", f"--emit={kind}", "-o", str(folder / kind)]
+    subprocess.run(command, input=source.encode(), check=True)
+    return folder / kind
+
+
+def spell_matmul(
+    name: str, left: object, right: object, m: int | str, n: int | str, k: int | str
+) -> str:
+    """`left` is a dense type or a format, `right` is a format, and a size may be "?"."""
+    is_dense = left in ("f32", "bf16", "f16")
+    x = f"tensor<{m}x{k}x{left}>" if is_dense else f"!bfp.tensor<{m}x{k}, {left}>"
+    w, y = f"!bfp.tensor<{n}x{k}, {right}>", f"tensor<{m}x{n}xf32>"
+    return f"""func.func @{name}(%x: {x}, %w: {w}) -> {y} {{
+      %y = bfp.matmul %x, %w transpose_b : {x}, {w} -> {y}
+      return %y : {y}
+    }}"""
+
+
 def compile_ours(
     folder: Path, target: str, x: str, w: str, m: int, n: int, k: int
 ) -> dict[str, Any]:
     """Writes `folder`/binary and `folder`/llvm, and returns the kernel's entry of the manifest."""
-    left = f"tensor<{m}x{k}x{x}>" if x == "bf16" else f"!bfp.tensor<{m}x{k}, {x}>"
-    right, result = f"!bfp.tensor<{n}x{k}, {w}>", f"tensor<{m}x{n}xf32>"
-    source = f"""func.func @f(%x: {left}, %w: {right}) -> {result} {{
-      %y = bfp.matmul %x, %w transpose_b : {left}, {right} -> {result}
-      return %y : {result}
-    }}"""
     for kind in ("binary", "llvm"):
-        command = ["bfp-compile", f"--target={target}", f"--emit={kind}", "-o", str(folder / kind)]
-        subprocess.run(command, input=source.encode(), check=True)
+        compile_file(folder, spell_matmul("f", x, w, m, n, k), target, kind)
     kernel: dict[str, Any] = json.loads((folder / "binary.json").read_text())["kernels"][0]
     return kernel
 

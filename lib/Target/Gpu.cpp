@@ -24,7 +24,6 @@ constexpr GpuFamily kSm120 = {.vendor = GpuFamily::Vendor::Nvidia,
                               .triple = "nvptx64-nvidia-cuda",
                               .features = "+ptx88",
                               .waveSize = 32,
-
                               .sharedBytes = 101376,
                               .dies = 1,
                               .atoms = kSm120Atoms};
@@ -33,7 +32,6 @@ constexpr GpuFamily kCdna4 = {.vendor = GpuFamily::Vendor::Amd,
                               .triple = "amdgcn-amd-amdhsa",
                               .features = "",
                               .waveSize = 64,
-
                               .sharedBytes = 163840,
                               .dies = 8,
                               .atoms = kCdna4Atoms};

@@ -11,25 +11,10 @@ import bfp
 import numpy as np
 import pytest
 from disassembly import disassemble, find_main_loop
-from gpu_counts import compile_ours, count_bank_conflicts
-from reference import DENSE, FLOAT_ELEMENTS, NAMED, Format, decode
+from gpu_counts import compile_file, compile_ours, count_bank_conflicts, spell_matmul
+from reference import FLOAT_ELEMENTS, NAMED, Format, decode
 from samples import summable
 from test_gpu import GPUS
-
-
-def compile_file(folder, source, target, kind="binary"):
-    command = ["bfp-compile", f"--target={target}", f"--emit={kind}", "-o", folder / kind]
-    subprocess.run(command, input=source.encode(), check=True)
-    return folder / kind
-
-
-def spell_matmul(name, left, right, m="48", n="80", k="256"):
-    x = f"tensor<{m}x{k}x{left}>" if left in DENSE else f"!bfp.tensor<{m}x{k}, {left}>"
-    w, y = f"!bfp.tensor<{n}x{k}, {right}>", f"tensor<{m}x{n}xf32>"
-    return f"""func.func @{name}(%x: {x}, %w: {w}) -> {y} {{
-      %y = bfp.matmul %x, %w transpose_b : {x}, {w} -> {y}
-      return %y : {y}
-    }}"""
 
 
 def spell_conversions(format, shape="?x?"):
@@ -43,7 +28,7 @@ def spell_conversions(format, shape="?x?"):
 
 def compile_all_pairs(folder, target):
     pairs = list(itertools.product(FLOAT_ELEMENTS, repeat=2))
-    source = "\n".join(spell_matmul(x + w, Format(x), Format(w)) for x, w in pairs)
+    source = "\n".join(spell_matmul(x + w, Format(x), Format(w), 48, 80, 256) for x, w in pairs)
     instructions = disassemble(compile_file(folder, source, target), target)
     assert not any(each.spills for each in instructions)
     return pairs, [each for each in instructions if each.flops]
